@@ -1,6 +1,6 @@
 """The streamer's punctuality beside a bare rclpy timer, while three cameras run and a real policy node infers.
 
-    python benchmarks/streamer.py [--rates 100 500] [--seconds 20] [--frame 1280 720 --joint-rate 1000]
+    python benchmarks/streamer.py [--rates 100 500] [--seconds 60] [--frame 1280 720 --joint-rate 1000]
 
 Each is a process of its own. A tick's error is how far the time since the last command is from the period. The model
 is the small preset with random weights and three cameras, and is asked again after every two steps.
@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.parameter import Parameter
+from rclpy.qos import qos_profile_system_default
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray
 
@@ -35,6 +36,7 @@ from moh_ros.ros.streamer_node import StreamerNode
 CAMERAS = ("left", "right", "wrist")
 TASK = "wave"
 WARM_UP_CHUNKS = 20
+FRAME_RATE = 29.7  # At 30, a timer would meet the frames in one phase, lucky or not, for a whole run.
 
 
 class Arm(MohNode):
@@ -50,10 +52,11 @@ class Arm(MohNode):
         self._joints = self.create_publisher(JointState, "joint_states", 10)
         self._cameras = [self.create_publisher(Image, camera.topic, 2) for camera in robot.cameras.values()]
         for group in robot.groups.values():
-            self.create_subscription(Float64MultiArray, group.command_topic, self._follower(robot.columns(group)), 1)
+            follow = self._follower(robot.columns(group))  # With the QoS of ros2_control's controllers.
+            self.create_subscription(Float64MultiArray, group.command_topic, follow, qos_profile_system_default)
         self.create_subscription(DiagnosticArray, topics.INFERENCE, self._note, 100)
         self.every(1 / joint_rate, lambda: self._send(self._joints, self._state))
-        self.every(1 / 30, lambda: [self._send(camera, self._image) for camera in self._cameras])
+        self.every(1 / FRAME_RATE, lambda: [self._send(camera, self._image) for camera in self._cameras])
 
     def _follower(self, columns: slice) -> Callable[[Float64MultiArray], None]:
         return lambda message: self._state.position.__setitem__(columns, message.data)
@@ -69,9 +72,9 @@ class Arm(MohNode):
 class BareTimer(MohNode):
     def __init__(self, rate: float) -> None:
         super().__init__("bare_timer")
-        self.log: list[float] = []
+        self.log: list[tuple[float, float]] = []
         publisher, message = self.create_publisher(Float64MultiArray, "bare", 10), Float64MultiArray(data=[0.0] * 7)
-        self.every(1 / rate, lambda: (publisher.publish(message), self.log.append(time.time())))
+        self.every(1 / rate, lambda: (publisher.publish(message), self.log.append((time.time(), time.process_time()))))
 
 
 class TimedStreamer(StreamerNode):
@@ -183,7 +186,7 @@ def measure(folder: Path, rate: float, options: argparse.Namespace) -> dict[str,
         raise SystemExit("a node failed")
     streamer, bare, model = (json.loads((folder / name).read_text()) for name in ("streamer", "bare", "arm"))
     ticks = np.array(streamer["ticks"])
-    bare = np.array([moment for moment in bare if ticks[0] <= moment <= ticks[-1]])
+    bare, bare_cpu = np.array([row for row in bare if ticks[0] <= row[0] <= ticks[-1]]).T
     ours, theirs = (1e3 * np.quantile(np.abs(np.diff(times) - 1 / rate), 0.99) for times in (ticks, bare))
     beyond = [age - model[stamp] for stamp, age in streamer["arrivals"].items() if stamp in model]
     return {
@@ -194,6 +197,7 @@ def measure(folder: Path, rate: float, options: argparse.Namespace) -> dict[str,
         "ticks_lost": count_lost(ticks, rate),
         "bare_ticks_lost": count_lost(bare, rate),
         "streamer_cpu_percent": 100 * streamer["cpu"],
+        "bare_cpu_percent": 100 * np.ptp(bare_cpu) / np.ptp(bare),
         "chunks_a_second": len(beyond) / options.seconds,
         "model_median_ms": np.median(list(model.values())),
         "beyond_model_median_ms": np.median(beyond),
@@ -204,7 +208,7 @@ def measure(folder: Path, rate: float, options: argparse.Namespace) -> dict[str,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rates", type=float, nargs="+", default=[100, 500])
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--frame", type=int, nargs=2, default=[640, 480], metavar=("WIDTH", "HEIGHT"))
     parser.add_argument("--joint-rate", type=float, default=100)
     parser.add_argument("--domain", default="57", help="a ROS domain that nothing else uses")

@@ -115,7 +115,11 @@ class Executor:
 
     @property
     def status(self) -> Status:
-        return Status(self.state, self.rollout, self.reason, self._timeline is None and not self.at_rest)
+        return Status(self.state, self.rollout, self.reason, self.braking)
+
+    @property
+    def braking(self) -> bool:
+        return self._timeline is None and not self.at_rest
 
     @property
     def velocity(self) -> Array:

@@ -1,9 +1,7 @@
 """The last stage of every command: Ruckig's state-to-state generator, always toward a state of rest."""
 
-from contextlib import suppress
-
 import numpy as np
-from ruckig import ControlInterface, InputParameter, Ruckig, RuckigError, Synchronization, Trajectory
+from ruckig import ControlInterface, InputParameter, Result, Ruckig, RuckigError, Synchronization, Trajectory
 
 from moh_ros.control.limits import Limits
 from moh_ros.control.robot import Array
@@ -18,7 +16,7 @@ class Limiter:
 
     def __init__(self, limits: Limits, period: float, position: Array) -> None:
         joints = len(position)
-        self._limits, self._period = limits, period
+        self._lower, self._upper, self._period = limits.lower.tolist(), limits.upper.tolist(), period
         self._ruckig, self._input = Ruckig(joints, period), InputParameter(joints)
         self._input.synchronization = Synchronization.No
         self._input.max_velocity = limits.velocity.tolist()
@@ -50,9 +48,12 @@ class Limiter:
 
     def _advance(self) -> None:
         # On a rare numerical failure the last plan goes on: it too keeps the limits and ends at rest.
-        with suppress(RuckigError):
-            if self._ruckig.calculate(self._input, self._spare).value >= 0:
-                self._plan, self._spare, self._elapsed, self.at_rest = self._spare, self._plan, 0.0, False
+        try:
+            is_planned = self._ruckig.calculate(self._input, self._spare) == Result.Working
+        except RuckigError:
+            is_planned = False
+        if is_planned:
+            self._plan, self._spare, self._elapsed, self.at_rest = self._spare, self._plan, 0.0, False
         if self.at_rest:
             return
         self._elapsed += self._period
@@ -63,4 +64,4 @@ class Limiter:
         self._input.current_position = position
         self._input.current_velocity = velocity
         self._input.current_acceleration = acceleration
-        self.position = self._limits.clip(np.array(position))  # Rounding only.
+        self.position = np.array([*map(min, map(max, position, self._lower), self._upper)])  # Rounding only.

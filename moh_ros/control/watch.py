@@ -1,5 +1,8 @@
 """Watches the measured joints: are they fresh, do they follow, do they get anywhere."""
 
+from math import isfinite
+from operator import le, sub
+
 import numpy as np
 
 from moh_ros.control.limits import Limits
@@ -13,11 +16,13 @@ class Watch:
     def __init__(self, limits: Limits, timeouts: Timeouts) -> None:
         self._limits, self._timeouts = limits, timeouts
         self._band = np.where(limits.grippers, limits.span / 4, limits.span / 100)
+        self._tolerated = limits.following_error.tolist()
         self.measure(np.full(len(limits.names), np.nan), "no joint state has been received")
         self.restart(0.0)
 
     def measure(self, positions: Array, fault: str | None) -> None:
-        if not fault and not np.isfinite(positions).all():
+        self._values = positions.tolist()
+        if not fault and not all(map(isfinite, self._values)):
             fault = f"the position of {', '.join(np.array(self._limits.names)[~np.isfinite(positions)])} is not finite"
         self.positions, self.input_fault = positions, fault or ""
 
@@ -33,12 +38,12 @@ class Watch:
         return self.positions
 
     def check_following(self, command: Array, now: float) -> str:
-        excess = np.abs(command - self.positions) - self._limits.following_error
-        joint = excess.argmax()
-        if excess[joint] <= 0:
+        errors = map(abs, map(sub, command.tolist(), self._values))  # For a few joints, NumPy takes longer.
+        if all(map(le, errors, self._tolerated)):
             self._followed_at = now
         if now - self._followed_at <= self._timeouts.following:
             return ""
+        joint = (np.abs(command - self.positions) - self._limits.following_error).argmax()
         return (
             f"{self._limits.names[joint]} does not follow: commanded {command[joint]:.3f}, measured "
             f"{self.positions[joint]:.3f}; is the controller active, and the way free?"

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from moh_ros.errors import MohError
+
+_RENEWED = attrgetter("renewed")
 
 
 class InputError(MohError):
@@ -16,20 +19,20 @@ class InputError(MohError):
 class Freshness:
     """When an input last said something new. A repeated stamp is nothing new, unless the driver never stamps."""
 
-    __slots__ = ("_heard", "_renewed", "stamp_ns")
+    __slots__ = ("_heard", "renewed", "stamp_ns")
 
     def __init__(self) -> None:
         self.stamp_ns = 0
-        self._heard = self._renewed = -math.inf
+        self._heard = self.renewed = -math.inf
 
     def note(self, stamp_ns: int, now: float) -> None:
         self._heard = now
         if stamp_ns != self.stamp_ns or not stamp_ns:
-            self.stamp_ns, self._renewed = stamp_ns, now
+            self.stamp_ns, self.renewed = stamp_ns, now
 
     def age(self, now: float) -> float:
         """Seconds; infinite before the first message."""
-        return now - self._renewed
+        return now - self.renewed
 
     def fault(self, now: float, timeout: float) -> str | None:
         if self.age(now) <= timeout:
@@ -66,18 +69,26 @@ class JointStates:
     def update(self, message: Any, now: float, prefix: str = "") -> None:
         """Merge a `JointState`, with its topic's `Robot.prefix`. Joints of other names are ignored."""
         stamp, count = stamp_ns(message), len(message.name)
-        if len(message.position) != count:  # It carries no positions, or none that can be matched to a name.
+        if not self.merge(stamp, message.name, _floats(message.position), now, prefix):
             return
         velocities = _floats(message.velocity) if len(message.velocity) == count else [math.nan] * count
-        for name, position, velocity in zip(message.name, _floats(message.position), velocities, strict=True):
-            index = self._index.get(prefix + name)
-            if index is not None:
+        for name, velocity in zip(message.name, velocities, strict=True):
+            if (index := self._index.get(prefix + name)) is None:
+                continue
+            if math.isfinite(velocity):
+                self._velocities[index] = velocity
+            else:
+                self._estimate_velocity(index, self._positions[index], stamp * 1e-9 or now)
+
+    def merge(self, stamp: int, names: Sequence[str], positions: Sequence[float], now: float, prefix: str) -> bool:
+        """Take a message's positions alone, if it has one for each of its names."""
+        if len(positions) != len(names):
+            return False
+        for name, position in zip(names, positions, strict=True):
+            if (index := self._index.get(prefix + name)) is not None:
                 self._positions[index] = position
                 self._freshness[index].note(stamp, now)
-                if math.isfinite(velocity):
-                    self._velocities[index] = velocity
-                else:
-                    self._estimate_velocity(index, position, stamp * 1e-9 or now)
+        return True
 
     @property
     def positions(self) -> np.ndarray:
@@ -95,16 +106,18 @@ class JointStates:
 
     def age(self, now: float) -> float:
         """That of the stalest joint."""
-        return max((freshness.age(now) for freshness in self._freshness), default=0.0)
+        return now - min(map(_RENEWED, self._freshness), default=now)
 
     def fault(self, now: float, timeout: float) -> str | None:
         """Why the joints cannot be trusted, naming them; None if they can."""
+        if self.age(now) <= timeout and all(map(math.isfinite, self._positions)):
+            return None
         faults: dict[str, list[str]] = {}
         for name, position, freshness in zip(self.names, self._positions, self._freshness, strict=True):
             fault = freshness.fault(now, timeout) or (None if math.isfinite(position) else f"is {position}")
             if fault:
                 faults.setdefault(fault, []).append(name)
-        return "; ".join(f"the position of {', '.join(names)} {fault}" for fault, names in faults.items()) or None
+        return "; ".join(f"the position of {', '.join(names)} {fault}" for fault, names in faults.items())
 
     def _estimate_velocity(self, index: int, position: float, time: float) -> None:
         then, before = self._anchors[index]

@@ -1,6 +1,6 @@
 """What every node has: diagnostics, timers on the steady clock, and an orderly end."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +11,8 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import Subscription
+from rclpy.task import Future
 from rclpy.timer import Timer
 from std_srvs.srv import Trigger
 
@@ -44,13 +46,17 @@ def key_values(values: Mapping[str, object]) -> list[KeyValue]:
     ]
 
 
+def _no_callback(_: object) -> None:
+    """Marks the subscription of a mailbox."""
+
+
 class MohNode(Node):
     """A node that reports its `health` twice a second, and runs until it calls `finish`."""
 
     def __init__(self, name: str, **options: Any) -> None:
         # Undeclared names are let through to `Parameters`, which refuses them with the list of valid ones.
         super().__init__(name, allow_undeclared_parameters=True, **options)
-        self.exit_status: int | None = None
+        self.finished: Future[int] = Future()  # Of the exit status.
         self.closing = ExitStack()  # What to release when the node is destroyed.
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
@@ -67,6 +73,17 @@ class MohNode(Node):
     def now_and_then(self, chore: Callable[[], object]) -> None:
         """Call `chore` four times a second, from a timer that all chores share."""
         self._chores.append(chore)
+
+    def mailbox(self, message_type: type, topic: str, qos: QoSProfile) -> Callable[[], list[bytes]]:
+        """A subscription that wakes no executor. Each call of the result takes what has come since, serialised."""
+        subscription = self.create_subscription(message_type, topic, _no_callback, qos, raw=True)
+        take = partial(subscription.handle.take_message, message_type, subscription.raw)
+        return lambda: [data for data, _ in iter(take, None)]
+
+    @property
+    def subscriptions(self) -> Iterator[Subscription]:
+        """Those that an executor serves."""
+        return (subscription for subscription in super().subscriptions if subscription.callback is not _no_callback)
 
     def offer(self, service: str, act: Callable[[], str]) -> None:
         """A `Trigger` service that answers with the text that `act` returns, or fails with its `MohError`."""
@@ -102,8 +119,8 @@ class MohNode(Node):
 
     def finish(self, status: int = 0) -> None:
         """End the process with `status` once the current callback returns."""
-        if self.exit_status is None:
-            self.exit_status = status
+        if not self.finished.done():
+            self.finished.set_result(status)
 
     def destroy_node(self) -> None:
         self.closing.close()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
+from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
@@ -72,11 +73,11 @@ class Topic(Output):
 
 class ForwardPosition(Topic):
     def __init__(self, node: Node, executor: Executor, group: Group) -> None:
-        super().__init__(node, executor, group, Float64MultiArray())
+        super().__init__(node, executor, group, Float64MultiArray(data=[0.0] * len(group.joints)))
+        self._head = serialize_message(self._message)[: -8 * len(group.joints)]  # All but the positions is constant.
 
     def send(self, command: Array, now: float) -> None:
-        self._message.data = _doubles(command[self._columns])
-        self._publisher.publish(self._message)
+        self._publisher.publish(self._head + command[self._columns].tobytes())
 
 
 class Trajectory(Topic):

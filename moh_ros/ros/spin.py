@@ -3,7 +3,8 @@
 import gc
 import signal
 from collections.abc import Callable
-from typing import Any
+from queue import SimpleQueue
+from threading import Thread
 
 import rclpy
 from rclpy.context import Context
@@ -25,29 +26,27 @@ def make_executor(context: Context | None = None) -> Executor:
 
 def spin(make_node: Callable[[], MohNode]) -> int:
     """Spin a node until it finishes, and return its exit status."""
-    signals: list[int] = []
-
-    def note(number: int, _: Any) -> None:
-        signals.append(number)
-
     # rclpy's own handlers would end the context before the arm has been braked and the bag closed.
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    node = make_node()
-    for number in SIGNALS:
-        signal.signal(number, note)
+    node, executor = make_node(), make_executor()
+    _interrupt_on_signal(node, executor)
     gc.freeze()  # A full collection over the imported libraries would take several ticks.
     gc.enable()
-    executor = make_executor()
     executor.add_node(node)
     try:
-        while node.exit_status is None and not signals:
-            executor.spin_once(timeout_sec=0.1)
-        if node.exit_status is None:
-            node.interrupt()
-        while node.exit_status is None:
-            executor.spin_once(timeout_sec=0.1)
-        return node.exit_status
+        while not node.finished.done():  # Without a timeout, Kilted's events executor loops and serves nothing.
+            executor.spin_until_future_complete(node.finished, timeout_sec=1.0)
+        return node.finished.result() or 0
     finally:
         executor.shutdown()
         node.destroy_node()
         rclpy.try_shutdown()
+
+
+def _interrupt_on_signal(node: MohNode, executor: Executor) -> None:
+    """By way of a thread, since a handler may have interrupted the very code that holds the executor's locks."""
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in SIGNALS:
+        signal.signal(number, lambda number, _: signals.put(number))
+    Thread(target=lambda: signals.get() and executor.create_task(node.interrupt), daemon=True).start()
+    node.closing.callback(signals.put, 0)

@@ -7,19 +7,17 @@ from time import monotonic
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
-from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Header
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.executor import Executor
 from moh_ros.control.messages import State
 from moh_ros.control.robot import load_robot
-from moh_ros.data.joints import JointStates
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros import protocol
 from moh_ros.ros.cadence import Cadence
 from moh_ros.ros.graph import listens, real_arm, simulator_alone
+from moh_ros.ros.joint_feed import JointFeed
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.outputs import DryRun, Output, make_output
@@ -37,7 +35,7 @@ class StreamerNode(MohNode):
         self._robot = robot = load_robot(settings.robot)
         self._control = control = Executor(robot, settings.dry_run)
         self._retune(settings)
-        self._joints, self._cadence = JointStates(robot.joint_names), Cadence(control.period)
+        self._feed, self._cadence = JointFeed(self, robot), Cadence(control.period)
         self._outputs: list[Output] = (
             [DryRun(self, control)]
             if settings.dry_run
@@ -52,10 +50,6 @@ class StreamerNode(MohNode):
 
         self._requests = self.create_publisher(Header, protocol.REQUEST, LATEST)
         self._status = self.create_publisher(DiagnosticStatus, protocol.STATUS, LATCHED)
-        for topic in robot.joint_states:
-            self.create_subscription(
-                JointState, topic, partial(self._on_joints, robot.prefix(topic)), qos_profile_sensor_data
-            )
         self.create_subscription(JointTrajectory, protocol.CHUNK, self._on_chunk, LATCHED)
         self.create_subscription(DiagnosticStatus, protocol.HOLD, self._on_hold, 10)
         # The latched subscription hears a button that was pressed before this node started.
@@ -88,17 +82,17 @@ class StreamerNode(MohNode):
             self._asked, self._repeat_at = (request.rollout, request.serial), now + 0.75 * protocol.REPEAT
             self._requests.publish(protocol.encode_request(request, self.get_clock().now().to_msg()))
         # A reason that counts seconds changes with every tick, so a new reason alone waits for the supervision.
-        status = self._control.status
-        if status.state is not self._told.state or status.braking != self._told.braking:
+        if self._control.state is not self._told.state or self._control.braking != self._told.braking:
             self._tell()
 
     def _measure(self, now: float) -> None:
         """Whatever stands between the arm and a command makes its state unusable, and so is a fault like any other."""
-        fault = self._joints.fault(now, self._robot.timeouts.joint_states) or self._obstacle
+        self._feed.refresh(now)
+        fault = self._feed.joints.fault(now, self._robot.timeouts.joint_states) or self._obstacle
         if self._uses_sim_time and now - self._ticked_at > self._robot.timeouts.joint_states:
             fault = "use_sim_time is set, but /clock does not advance"
             self._control.fault(fault)
-        self._control.measure(self._joints.positions, self._rival or fault)
+        self._control.measure(self._feed.joints.positions, self._rival or fault)
 
     def _inspect(self) -> None:
         """Look at the graph, which is too slow for each tick."""
@@ -124,9 +118,6 @@ class StreamerNode(MohNode):
         if now > self._exit_at + EXIT_TIMEOUT or (now > self._exit_at and self._control.at_rest):
             self.finish()
         self._tell()
-
-    def _on_joints(self, prefix: str, message: JointState) -> None:
-        self._joints.update(message, monotonic(), prefix)
 
     def _on_chunk(self, message: JointTrajectory) -> None:
         try:
@@ -205,7 +196,7 @@ class StreamerNode(MohNode):
             "chunks": control.chunks,
             "faults": control.faults,
             "latency_ms": control.pacing.latency * 1e3,
-            "joint_states_age_ms": self._joints.age(monotonic()) * 1e3,
+            "joint_states_age_ms": self._feed.joints.age(monotonic()) * 1e3,
             "tick_jitter_p99_ms": self._cadence.jitter * 1e3,
             "ticks_lost": int(self._cadence.lost / control.period),
         }

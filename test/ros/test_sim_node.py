@@ -45,8 +45,8 @@ def test_failed_episodes_end_with_status_one_and_a_stop_by_the_user_lasts(ros, b
     ros.spin(1.6)
     assert ros.says("moh_sim", "episode 1, stopped")["episodes"] == "0"
     ros.until(lambda: ros.call("moh/start").success)
-    ros.until(lambda: sim.exit_status is not None)
-    assert sim.exit_status == 1 and sim.health().values["episodes"] == 2
+    ros.until(sim.finished.done)
+    assert sim.finished.result() == 1 and sim.health().values["episodes"] == 2
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+from array import array
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.task import Future
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import JointState
+from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Bool, Float64MultiArray, Header
 from trajectory_msgs.msg import JointTrajectory
 
@@ -197,6 +198,23 @@ def test_no_start_until_each_obstacle_is_gone(ros):
     bench.start()
     ros.probe.create_publisher(Float64MultiArray, "/arm/commands", 1)
     assert "also publishes" in bench.reaches(State.FAULT).reason
+
+
+def test_large_frames_and_a_flood_of_arm_states_leave_the_stream_alone(ros):
+    cameras = {name: {"topic": name} for name in ("top", "left", "right")}
+    bench = Bench(ros, cameras=cameras)
+    frame = Image(width=1280, height=720, step=3840, encoding="rgb8", data=array("B", bytes(720 * 3840)))
+    publishers = [bench.arm.create_publisher(Image, name, 1) for name in cameras]
+    bench.arm.create_timer(1 / 30, lambda: [publisher.publish(frame) for publisher in publishers])
+    bench.reported = [["finger"], *[["a", "b"]] * 20]  # 1 kHz, in bursts that bury the gripper's one message.
+    ros.spawn("moh_streamer", {"robot": str(bench.file)})
+    bench.start()
+    bench.goes_on(0.3)
+    assert ros.says("moh_streamer", "running")["faults"] == "0"
+    assert not any(publisher.get_subscription_count() for publisher in publishers)
+    bench.call(protocol.STOP)
+    bench.falls_silent()
+    bench.assert_smooth()
 
 
 def test_a_simulated_robot_never_commands_another_arm(ros):
