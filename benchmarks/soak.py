@@ -24,11 +24,12 @@ from std_msgs.msg import Bool, Float64MultiArray, String
 from moh_ros.control.robot import load_robot
 from moh_ros.data.bags import read_bag
 from moh_ros.errors import MohError
-from moh_ros.ros import launcher, protocol, topics
+from moh_ros.ros import protocol, topics
+from moh_ros.ros.bringup import launcher
+from moh_ros.ros.bringup.plan import plan
 from moh_ros.ros.graph import listens, simulator_alone
 from moh_ros.ros.main import use_transport_profile
-from moh_ros.ros.plan import plan
-from moh_ros.ros.remote import Remote
+from moh_ros.ros.remote import Remote, keep_private
 from moh_ros.tasks import instructions
 
 MAX_GROWTH_MB = 10
@@ -150,7 +151,9 @@ def main() -> None:
     parser.add_argument("arguments", nargs="*", help="for the launch")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--domain", default="58", help="a ROS domain that nothing else uses")
     options = parser.parse_intermixed_args()
+    keep_private(options.domain)
     use_transport_profile()
     rclpy.init(args=[])
     soak = Soak(["task:=pour_milk", *options.arguments, "robot:=sim", f"record:={options.folder}"], options.seed)

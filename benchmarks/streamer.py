@@ -9,7 +9,6 @@ is the small preset with random weights and three cameras, and is asked again af
 import argparse
 import gc
 import json
-import os
 import tempfile
 import time
 from array import array
@@ -30,8 +29,9 @@ from moh_ros.data.joints import stamp_ns
 from moh_ros.ros import topics
 from moh_ros.ros.main import use_transport_profile
 from moh_ros.ros.node import MohNode
+from moh_ros.ros.remote import keep_private
 from moh_ros.ros.spin import spin
-from moh_ros.ros.streamer_node import StreamerNode
+from moh_ros.ros.streamer.node import StreamerNode
 
 CAMERAS = ("left", "right", "wrist")
 TASK = "wave"
@@ -110,7 +110,7 @@ class TimedStreamer(StreamerNode):
 
 
 def policy(folder: Path) -> MohNode:
-    from moh_ros.ros.policy_node import PolicyNode
+    from moh_ros.ros.policy.node import PolicyNode
 
     files = {"robot": str(folder / "robot.yaml"), "model": str(folder / "model")}
     return PolicyNode(parameter_overrides=parameters(**files, task=TASK, **{"consensus.fixed_steps": 2}))
@@ -213,9 +213,7 @@ def main() -> None:
     parser.add_argument("--joint-rate", type=float, default=100)
     parser.add_argument("--domain", default="57", help="a ROS domain that nothing else uses")
     options = parser.parse_args()
-    os.environ.update(ROS_DOMAIN_ID=options.domain, ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
-    if os.environ.get("ROS_DISTRO") == "humble":
-        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    keep_private(options.domain)
     use_transport_profile()
     with tempfile.TemporaryDirectory() as folder:
         for rate in options.rates:

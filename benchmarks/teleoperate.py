@@ -20,7 +20,7 @@ from moh_ros.progress import track
 from moh_ros.ros import topics
 from moh_ros.ros.graph import simulator_alone
 from moh_ros.ros.main import use_transport_profile
-from moh_ros.ros.recording import PRE_ROLL
+from moh_ros.ros.recorder.recording import PRE_ROLL
 from moh_ros.ros.remote import Remote
 from moh_ros.sim.disturbance import Disturbance, scatter_start
 from moh_ros.sim.expert import Expert

@@ -13,7 +13,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import ExecutableInPackage
 
 from launch import Action, LaunchContext, LaunchDescription
-from moh_ros.ros.arguments import ARGUMENTS, ends_launch
+from moh_ros.ros.bringup.arguments import ARGUMENTS, ends_launch
 
 
 def on_exit(node: str, event: ProcessExited, context: LaunchContext) -> list[Action]:

@@ -1,5 +1,6 @@
 """The one error type that users see."""
 
+import sys
 from collections.abc import Iterable
 
 
@@ -16,3 +17,14 @@ class UnknownNameError(MohError):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), self._parts  # So that it survives the trip from a worker process.
+
+
+def missing_module(error: ModuleNotFoundError, extras: str) -> str:
+    """Names the interpreter: after a colcon build it is the one that ran colcon, and often not the user's venv."""
+    missing, install = f"{sys.executable} cannot import {error.name}", f"{sys.executable} -m pip install"
+    if error.name == "rclpy":
+        return f"{missing}. Source your ROS distribution. If you have none, run `{install} '.[demo]'` in a clone."
+    return (
+        f"{missing}. In a clone of moh_ros, run `{install} '.[{extras}]'`. In a ROS workspace whose libraries are in "
+        "a venv, activate that and build again with `python -m colcon build`."
+    )

@@ -8,7 +8,16 @@ from pkgutil import iter_modules
 import typer
 
 from moh_ros.cli import commands
-from moh_ros.errors import MohError
+from moh_ros.errors import MohError, missing_module
+
+EXTRAS = {
+    "demos": "sim",
+    "eval": "onnx,sim,train",
+    "import": "policy",
+    "report": "report",
+    "serve": "serve",
+    "train": "train",
+}
 
 
 def build_app() -> typer.Typer:
@@ -27,3 +36,5 @@ def main() -> None:
         build_app()(prog_name="moh")
     except (MohError, OSError) as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: {missing_module(error, EXTRAS.get(sys.argv[1], 'onnx'))}")

@@ -17,11 +17,11 @@ from moh_ros.errors import MohError
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.inputs import Normalizer, letterbox
 from moh_ros.policy.manifest import TaskPrompt
-from moh_ros.ros.controller_check import ControllerCheck
 from moh_ros.ros.graph import real_arm
-from moh_ros.ros.inputs import TOLERATED_LOSS, Arrivals, Inputs, image_type, loss_advice
 from moh_ros.ros.node import MohNode
-from moh_ros.ros.pairing import Pairing
+from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Arrivals, Inputs, image_type, loss_advice
+from moh_ros.ros.policy.pairing import Pairing
+from moh_ros.ros.streamer.controller_check import ControllerCheck
 
 UNUSUAL = 4.0  # A normalised state beyond this is far from all training data, under either kind of statistics.
 COMMAND_TYPES = {

@@ -9,15 +9,15 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.errors import MohError, UnknownNameError, missing_module
 from moh_ros.resources import shipped
-from moh_ros.ros.arguments import REFUSED, SIGNALS
+from moh_ros.ros.bringup.arguments import REFUSED, SIGNALS
 
 NODES = {
-    "moh_policy": ("policy_node", "PolicyNode"),
-    "moh_streamer": ("streamer_node", "StreamerNode"),
-    "moh_sim": ("sim_node", "SimNode"),
-    "moh_recorder": ("recorder_node", "RecorderNode"),
+    "moh_policy": ("policy", "PolicyNode"),
+    "moh_streamer": ("streamer", "StreamerNode"),
+    "moh_sim": ("simulator", "SimNode"),
+    "moh_recorder": ("recorder", "RecorderNode"),
 }
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 
@@ -31,15 +31,6 @@ def use_transport_profile() -> None:
         os.environ[PROFILE_VARIABLES[up_to_jazzy]] = str(shipped("config/fastdds.xml"))
 
 
-def missing_module(error: ModuleNotFoundError) -> str:
-    """Name the interpreter, since a node runs in the one that colcon ran in, which is often not the user's venv."""
-    return (
-        f"{sys.executable} cannot import {error.name}. In a clone of moh_ros, run `{sys.executable} -m pip install "
-        "'.[onnx,sim]'` (without ROS: '.[demo]'). If it is installed in a venv, activate that and build again with "
-        "`python -m colcon build`."
-    )
-
-
 def run(name: str) -> int:
     """Run a node, and return its exit status."""
     try:
@@ -48,12 +39,12 @@ def run(name: str) -> int:
         from moh_ros.ros.spin import spin
 
         use_transport_profile()
-        module, node = NODES[name]
-        return spin(lambda: getattr(import_module(f"moh_ros.ros.{module}"), node)())
+        package, node = NODES[name]
+        return spin(lambda: getattr(import_module(f"moh_ros.ros.{package}.node"), node)())
     except KeyboardInterrupt:
         return 0
     except ModuleNotFoundError as error:
-        fault = missing_module(error)
+        fault = missing_module(error, "onnx,sim")
     except (MohError, OSError) as error:
         fault = str(error)
     print(f"{name}: error: {fault}", file=sys.stderr)

@@ -77,7 +77,7 @@ class MohNode(Node):
     def mailbox(self, message_type: type, topic: str, qos: QoSProfile) -> Callable[[], list[bytes]]:
         """A subscription that wakes no executor. Each call of the result takes what has come since, serialised."""
         subscription = self.create_subscription(message_type, topic, _no_callback, qos, raw=True)
-        take = partial(subscription.handle.take_message, message_type, subscription.raw)
+        take: Callable[[], Any] = partial(subscription.handle.take_message, message_type, subscription.raw)
         return lambda: [data for data, _ in iter(take, None)]
 
     @property

@@ -1,5 +1,6 @@
 """Drives the nodes from a script, one step after another."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,13 @@ from std_srvs.srv import Trigger
 
 from moh_ros.errors import MohError
 from moh_ros.ros.spin import make_executor
+
+
+def keep_private(domain: str) -> None:
+    """Keep this process and its children on this host, and in a domain that no robot uses."""
+    os.environ.update(ROS_DOMAIN_ID=domain, ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_STATIC_PEERS="")
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
 
 
 class Remote:

@@ -1,12 +1,23 @@
-"""Records as flat, dotted names, the way that ROS parameters and launch arguments spell them."""
+"""Records as flat, dotted names, the way that ROS parameters and launch arguments spell them.
+
+This and each node's `settings` import no ROS, so that a launch can check its arguments before any node starts.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.ros.bringup.arguments import ARGUMENTS
 from moh_ros.schema import R, Record
+
+
+def argument(name: str, default: object = None, *, live: bool = False, **bounds: Any) -> Any:
+    """A parameter that a launch argument of the same name describes."""
+    text, description = ARGUMENTS[name]
+    return Field(text if default is None else default, description=description, frozen=not live, **bounds)
 
 
 def fields(record: type[Record]) -> dict[str, FieldInfo]:

@@ -22,7 +22,7 @@ from std_msgs.msg import Header
 
 from moh_ros.control.robot import load_robot
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
-from moh_ros.ros.launcher import ros_arguments
+from moh_ros.ros.bringup.launcher import ros_arguments
 from moh_ros.ros.remote import Remote
 from moh_ros.tasks import instructions
 

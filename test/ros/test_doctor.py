@@ -7,8 +7,8 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Float64MultiArray
 
 from moh_ros.ros.doctor import Doctor
-from moh_ros.ros.inputs import Arrivals
-from moh_ros.ros.pairing import Pairing
+from moh_ros.ros.policy.inputs import Arrivals
+from moh_ros.ros.policy.pairing import Pairing
 
 
 def test_the_simulator_passes(ros, bundle, tmp_path):

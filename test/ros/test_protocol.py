@@ -56,7 +56,7 @@ def test_decoding_needs_no_ros_and_the_streamer_no_model():
     script = """
 import sys, moh_ros.ros.protocol
 assert not {"rclpy", "std_msgs"} & set(sys.modules)
-import moh_ros.ros.streamer_node
+import moh_ros.ros.streamer.node
 assert not {"torch", "cv2"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

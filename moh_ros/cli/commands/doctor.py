@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from moh_ros.errors import MohError
-from moh_ros.ros.arguments import ARGUMENTS
+from moh_ros.ros.bringup.arguments import ARGUMENTS
 
 DISCOVERY = 5.0  # Seconds. A node that misses DDS's first announcements waits three for the next.
 COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
@@ -30,9 +30,9 @@ def command(
 ) -> None:
     """Check a live robot against its file and a model, without moving it. Status 1 means that it is not ready."""
     from moh_ros.backends.names import check_names
+    from moh_ros.ros.bringup.plan import read_arguments
     from moh_ros.ros.main import use_transport_profile
-    from moh_ros.ros.pairing import Pairing
-    from moh_ros.ros.plan import read_arguments
+    from moh_ros.ros.policy.pairing import Pairing
 
     picture = picture or Path(time.strftime("doctor-%Y%m%d-%H%M%S.png"))
     if picture.exists() or picture.suffix != ".png" or not picture.parent.is_dir():

@@ -6,15 +6,15 @@ from typing import Annotated
 
 import typer
 
-from moh_ros.ros.arguments import ARGUMENTS
+from moh_ros.ros.bringup.arguments import ARGUMENTS
 
 
 def command(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="NAME:=VALUE...", show_default=False)] = None,
     plan: Annotated[bool, typer.Option("--plan", help="Check the arguments, print the processes, run none.")] = False,
 ) -> None:
-    from moh_ros.ros import launcher
-    from moh_ros.ros.plan import plan as make_plan
+    from moh_ros.ros.bringup import launcher
+    from moh_ros.ros.bringup.plan import plan as make_plan
 
     processes = make_plan(arguments or [])
     if plan:

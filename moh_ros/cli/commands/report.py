@@ -1,12 +1,9 @@
 """`moh report`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
-
-from moh_ros.errors import MohError
 
 
 def command(
@@ -16,9 +13,6 @@ def command(
 ) -> None:
     """Write one HTML page about a bag: frames, joints, chunks, holds, and what other ratios would have given."""
     from moh_ros.control.robot import load_robot
+    from moh_ros.report.page import write_report
 
-    try:
-        from moh_ros.report.page import write_report
-    except ModuleNotFoundError as error:
-        raise MohError(f"moh report needs {error.name}; run {sys.executable} -m pip install jinja2 plotly") from None
     print(write_report(bag.expanduser(), out and out.expanduser(), load_robot(robot) if robot else None))

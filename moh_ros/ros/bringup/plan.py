@@ -8,11 +8,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from moh_ros.control.robot import RosName, load_robot
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.ros.arguments import ARGUMENTS
-from moh_ros.ros.node_settings import PolicySettings, RecorderSettings, SimSettings
-from moh_ros.ros.pairing import Pairing, require_task
+from moh_ros.ros.bringup.arguments import ARGUMENTS
+from moh_ros.ros.policy.pairing import Pairing, require_task
+from moh_ros.ros.policy.settings import PolicySettings
+from moh_ros.ros.recorder.settings import RecorderSettings
 from moh_ros.ros.settings import fields, parse
-from moh_ros.ros.streamer_settings import StreamerSettings
+from moh_ros.ros.simulator.settings import SimSettings
+from moh_ros.ros.streamer.settings import StreamerSettings
 from moh_ros.schema import Record
 
 SETTINGS: dict[str, type[Record]] = {

@@ -1,6 +1,6 @@
 import pytest
 
-from moh_ros.ros.cadence import Cadence
+from moh_ros.ros.streamer.cadence import Cadence
 
 
 def test_jitter_gives_one_tick_a_call():

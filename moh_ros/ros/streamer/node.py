@@ -15,14 +15,14 @@ from moh_ros.control.messages import State
 from moh_ros.control.robot import load_robot
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros import protocol
-from moh_ros.ros.cadence import Cadence
 from moh_ros.ros.graph import listens, real_arm, simulator_alone
-from moh_ros.ros.joint_feed import JointFeed
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
-from moh_ros.ros.outputs import DryRun, Output, make_output
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.streamer_settings import StreamerSettings
+from moh_ros.ros.streamer.cadence import Cadence
+from moh_ros.ros.streamer.joint_feed import JointFeed
+from moh_ros.ros.streamer.outputs import DryRun, Output, make_output
+from moh_ros.ros.streamer.settings import StreamerSettings
 
 EXIT_TIMEOUT = 3.0
 

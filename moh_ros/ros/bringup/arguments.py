@@ -15,7 +15,7 @@ ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to 
     "record": ("", "A folder that gets one new bag for each rollout or demonstration."),
     "autostart": ("", "Begin without a call to moh/start. By default the simulator does, and hardware does not."),
     "dry_run": ("", "Publish everything but commands."),
-    "speed_scale": ("", "Slows the whole motion: above 0, at most 1."),
+    "speed_scale": ("", "Slows the whole motion, from 1 down to 0.01."),
     "role": ("all", "all; policy or arm, on each of two hosts; or teleop, to record demonstrations."),
     "namespace": ("", "The namespace of the nodes and of their relative topics."),
     "use_sim_time": ("", "Follow /clock, which the simulator then publishes."),

@@ -7,8 +7,8 @@ from moh_ros.data.alignment import BagSource
 from moh_ros.data.bags import Entry, read_bag, read_text
 from moh_ros.errors import MohError
 from moh_ros.ros import topics
-from moh_ros.ros.recorder_node import RecorderNode
-from moh_ros.ros.recording import Recording, make_folder
+from moh_ros.ros.recorder.node import RecorderNode
+from moh_ros.ros.recorder.recording import Recording, make_folder
 
 
 def start(ros):

@@ -18,13 +18,13 @@ from moh_ros.data.commands import recorded_topic
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
-from moh_ros.ros.inputs import image_type
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
-from moh_ros.ros.node_settings import RecorderSettings
-from moh_ros.ros.pairing import require_task
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.recording import Recording, make_folder
+from moh_ros.ros.policy.inputs import image_type
+from moh_ros.ros.policy.pairing import require_task
+from moh_ros.ros.recorder.recording import Recording, make_folder
+from moh_ros.ros.recorder.settings import RecorderSettings
 from moh_ros.tasks import instruction
 
 BRAKING = 3.0  # Seconds that an interrupted recorder waits for the rollout to end.

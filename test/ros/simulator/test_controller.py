@@ -4,7 +4,7 @@ from builtin_interfaces.msg import Duration
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from moh_ros.errors import MohError
-from moh_ros.ros.sim_controller import SimController
+from moh_ros.ros.simulator.controller import SimController
 
 
 def point(seconds, positions=(1.0, 2.0), **derivatives):

@@ -9,8 +9,8 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
-from moh_ros.ros.arguments import SIGNALS, ends_launch
-from moh_ros.ros.plan import Process
+from moh_ros.ros.bringup.arguments import SIGNALS, ends_launch
+from moh_ros.ros.bringup.plan import Process
 
 GRACE = 10.0  # Seconds between asking a node to end and killing it.
 _PR_SET_PDEATHSIG = 1

@@ -10,7 +10,7 @@ from moh_ros.control.robot import load_robot
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import TOKENIZER_FILE, find_bundle, read_manifest
 from moh_ros.policy.prompt import Prompter
-from moh_ros.ros.node_settings import PolicySettings
+from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.tasks import instruction, instructions
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from moh_ros.control.robot import Array, Group
 from moh_ros.control.trajectory import look_ahead
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol
-from moh_ros.ros.controller_check import ControllerCheck
+from moh_ros.ros.streamer.controller_check import ControllerCheck
 
 TRAJECTORY_RATE_HZ = 100  # The controller interpolates, so more messages would only cost time.
 

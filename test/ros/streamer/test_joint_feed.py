@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 
-from moh_ros.ros import joint_feed
-from moh_ros.ros.joint_feed import PositionReader
+from moh_ros.ros.streamer import joint_feed
+from moh_ros.ros.streamer.joint_feed import PositionReader
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=9)
 numbers = st.floats(allow_nan=False)

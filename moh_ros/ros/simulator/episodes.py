@@ -19,8 +19,8 @@ from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
 from moh_ros.ros.graph import listens
 from moh_ros.ros.node import LATCHED, LATCHED_QUEUE, LATEST, MohNode
-from moh_ros.ros.node_settings import SimSettings
-from moh_ros.ros.recording import PRE_ROLL
+from moh_ros.ros.recorder.recording import PRE_ROLL
+from moh_ros.ros.simulator.settings import SimSettings
 from moh_ros.sim.kinematics import JOINTS
 from moh_ros.sim.success import TASKS, TIME_LIMIT
 from moh_ros.sim.video import write_video

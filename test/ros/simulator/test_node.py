@@ -6,10 +6,11 @@ from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from moh_ros.errors import MohError
-from moh_ros.ros import sim_episodes, topics
-from moh_ros.ros.policy_node import PolicyNode
-from moh_ros.ros.sim_node import SimNode
-from moh_ros.ros.streamer_node import StreamerNode
+from moh_ros.ros import topics
+from moh_ros.ros.policy.node import PolicyNode
+from moh_ros.ros.simulator import episodes
+from moh_ros.ros.simulator.node import SimNode
+from moh_ros.ros.streamer.node import StreamerNode
 from moh_ros.sim.kinematics import HOME, JOINTS
 
 
@@ -36,7 +37,7 @@ def test_it_runs_by_itself_and_obeys_either_controller(ros):
 
 
 def test_failed_episodes_end_with_status_one_and_a_stop_by_the_user_lasts(ros, bundle, monkeypatch):
-    monkeypatch.setattr(sim_episodes, "TIME_LIMIT", 1.5)
+    monkeypatch.setattr(episodes, "TIME_LIMIT", 1.5)
     ros.add(PolicyNode, parameters={"model": bundle, "backend": "torch", "task": "pour_milk"})
     sim = ros.add(SimNode, parameters={"task": "pour_milk", "episodes": 2})
     ros.add(StreamerNode)

@@ -19,11 +19,11 @@ from moh_ros.data.observation import Observation, Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import default_min_horizons
 from moh_ros.ros import protocol, topics
-from moh_ros.ros.inputs import TOLERATED_LOSS, Inputs, loss_advice
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode, key_values
-from moh_ros.ros.node_settings import PolicySettings
-from moh_ros.ros.pairing import Pairing
 from moh_ros.ros.parameters import Parameters
+from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Inputs, loss_advice
+from moh_ros.ros.policy.pairing import Pairing
+from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.tasks import instruction
 
 FRESH = 0.005  # Seconds. A frame this young is not worth waiting for the next.

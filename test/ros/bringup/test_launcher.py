@@ -17,7 +17,7 @@ from std_msgs.msg import Float64MultiArray
 from moh_ros.control.robot import load_robot
 from moh_ros.data.bags import read_bag, read_text
 from moh_ros.ros import protocol
-from moh_ros.ros.arguments import REFUSED
+from moh_ros.ros.bringup.arguments import REFUSED
 from moh_ros.ros.main import NODES
 from moh_ros.ros.node import LATCHED
 

@@ -18,8 +18,8 @@ from moh_ros.policy.policy import Policy
 from moh_ros.ros import protocol, topics
 from moh_ros.ros.graph import listens
 from moh_ros.ros.node import LATCHED, LATEST
-from moh_ros.ros.policy_node import PolicyNode
-from moh_ros.ros.recorder_node import RecorderNode
+from moh_ros.ros.policy.node import PolicyNode
+from moh_ros.ros.recorder.node import RecorderNode
 
 
 class Asker:

@@ -19,13 +19,13 @@ from trajectory_msgs.msg import JointTrajectory
 from moh_ros.control.robot import Group, Robot, load_robot
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros import topics
-from moh_ros.ros.arguments import REFUSED
+from moh_ros.ros.bringup.arguments import REFUSED
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import OK, WARN, Health, MohNode
-from moh_ros.ros.node_settings import SimSettings
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.sim_controller import SimController
-from moh_ros.ros.sim_episodes import Episodes
+from moh_ros.ros.simulator.controller import SimController
+from moh_ros.ros.simulator.episodes import Episodes
+from moh_ros.ros.simulator.settings import SimSettings
 from moh_ros.sim.disturbance import scatter_start
 from moh_ros.sim.kinematics import JOINTS
 from moh_ros.sim.success import TASKS, simulated_task

@@ -20,10 +20,11 @@ from std_msgs.msg import Bool, Float64MultiArray, Header
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.messages import State, Steps
-from moh_ros.ros import outputs, protocol
+from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED, LATEST
-from moh_ros.ros.sim_controller import SimController
-from moh_ros.ros.streamer_node import StreamerNode
+from moh_ros.ros.simulator.controller import SimController
+from moh_ros.ros.streamer import outputs
+from moh_ros.ros.streamer.node import StreamerNode
 
 ARM = {"min": -50, "max": 50, "velocity": 2, "acceleration": 10, "jerk": 1000}
 FINGER = {"min": 0, "max": 0.04, "velocity": 0.5, "acceleration": 20, "jerk": 2000}

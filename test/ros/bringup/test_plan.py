@@ -4,7 +4,7 @@ import pytest
 
 from moh_ros.errors import MohError
 from moh_ros.resources import shipped
-from moh_ros.ros.plan import plan
+from moh_ros.ros.bringup.plan import plan
 
 
 @pytest.fixture

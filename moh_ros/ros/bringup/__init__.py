@@ -1,0 +1,1 @@
+"""From launch arguments to running processes."""

@@ -1,0 +1,14 @@
+"""The parameters of moh_policy."""
+
+from moh_ros.policy.consensus import Consensus
+from moh_ros.ros.settings import argument
+from moh_ros.schema import Record
+
+
+class PolicySettings(Record):
+    task: str = argument("task", live=True)
+    consensus: Consensus = Consensus()
+    robot: str = argument("robot")
+    model: str = argument("model")
+    backend: str = argument("backend")
+    precision: str = argument("precision")

@@ -1,0 +1,1 @@
+"""moh_recorder, and its folder of bags."""

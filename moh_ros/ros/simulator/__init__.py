@@ -1,0 +1,1 @@
+"""moh_sim: the simulator behind the topics of a ros2_control arm."""

@@ -1,0 +1,1 @@
+"""moh_streamer, and what stands between the executor and the controllers."""
