@@ -22,7 +22,7 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Bool, Float64MultiArray, String
 
 from moh_ros.control.robot import load_robot
-from moh_ros.data.bags import read_bag
+from moh_ros.data.bags.reader import read_bag
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
 from moh_ros.ros.bringup import launcher

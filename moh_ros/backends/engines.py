@@ -28,7 +28,7 @@ def find_library() -> Any:
     if not find_spec(RTX):
         raise MohError(
             "engines need TensorRT 10 or later and a GPU, or else TensorRT for RTX; "
-            "`pip install 'moh_ros[tensorrt]'` brings that"
+            "the tensorrt extra of moh_ros brings that"
         )
     trt = _load(RTX)
     if gpu:  # Said now, and not after minutes of building. Cards that are newer than the library are served.

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 
 from moh_ros.backends.base import Workload
-from moh_ros.errors import MohError
+from moh_ros.errors import MohError, missing_module
 from moh_ros.model.config import ModelConfig
 
 T = TypeVar("T")
@@ -60,14 +60,10 @@ def stored_graphs(workload: Workload, precision: str) -> Path:
         try:
             from moh_ros.backends.export import export_graphs  # Takes seconds, which a cached start does not have.
         except ModuleNotFoundError as error:
-            raise missing_package(error, "onnx") from None
+            raise MohError(missing_module(error, "onnx")) from None
         export_graphs(workload, precision, folder)
 
     return workload.cache.get(f"onnx-{precision}", graph_key(workload, precision), build)
-
-
-def missing_package(error: ModuleNotFoundError, extra: str) -> MohError:
-    return MohError(f"{error.name} is not installed; `pip install 'moh_ros[{extra}]'` brings it")
 
 
 def run_graphs(

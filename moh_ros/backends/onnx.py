@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moh_ros.backends.base import Inputs, Outputs, Workload
-from moh_ros.backends.graphs import GRAPHS, INPUTS, missing_package, passes, run_graphs, stored_graphs
-from moh_ros.errors import MohError
+from moh_ros.backends.graphs import GRAPHS, INPUTS, passes, run_graphs, stored_graphs
+from moh_ros.errors import MohError, missing_module
 
 
 class OnnxBackend:
@@ -20,7 +20,7 @@ class OnnxBackend:
         try:
             import onnxruntime
         except ModuleNotFoundError as error:
-            raise missing_package(error, "onnx") from None
+            raise MohError(missing_module(error, "onnx")) from None
         config, folder = workload.model.config, stored_graphs(workload, self.precision)
         self._workload = workload
         self._sessions = {name: _open(onnxruntime, folder / f"{name}.onnx", workload.threads) for name in GRAPHS}

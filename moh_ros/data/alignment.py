@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from moh_ros.control.robot import Robot
-from moh_ros.data.bags import ROBOT_TOPIC, TASK_TOPIC, Entry, find_topics, read_bag, read_text
+from moh_ros.data.bags.format import ROBOT_TOPIC, TASK_TOPIC
+from moh_ros.data.bags.reader import Entry, find_topics, read_bag, read_text
 from moh_ros.data.commands import Commands, recorded_topic
 from moh_ros.data.episodes import Episode, FrameSink, Layout, describe_files, relative_dims
 from moh_ros.data.joints import InputError, stamp_ns

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from moh_ros.control.robot import Group
-from moh_ros.data.bags import Entry
+from moh_ros.data.bags.reader import Entry
 from moh_ros.data.joints import stamp_ns
 from moh_ros.errors import MohError
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from moh_ros.control.robot import Robot
 from moh_ros.data.alignment import BagSource
-from moh_ros.data.bags import is_bag
+from moh_ros.data.bags.reader import is_bag
 from moh_ros.data.episodes import Source
 from moh_ros.errors import MohError
 

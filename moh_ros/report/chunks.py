@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from moh_ros.control.messages import Request
-from moh_ros.data.bags import Entry
+from moh_ros.data.bags.reader import Entry
 from moh_ros.data.joints import stamp_ns
 from moh_ros.errors import MohError
 from moh_ros.report.events import Events

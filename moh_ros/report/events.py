@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ConfigDict, Field, PositiveInt
 
 from moh_ros.control.messages import State
-from moh_ros.data.bags import Entry
+from moh_ros.data.bags.reader import Entry
 from moh_ros.policy.consensus import Consensus, default_min_horizons
 from moh_ros.report.thinning import shorten
 from moh_ros.ros import protocol

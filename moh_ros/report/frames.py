@@ -7,7 +7,7 @@ import cv2
 
 from moh_ros.control.robot import Camera
 from moh_ros.data import images
-from moh_ros.data.bags import Entry
+from moh_ros.data.bags.reader import Entry
 
 MAX_FRAMES = 400  # Of all cameras together.
 _SIDE = 256  # Pixels.

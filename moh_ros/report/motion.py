@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moh_ros.control.robot import Group, Robot
-from moh_ros.data.bags import Entry
+from moh_ros.data.bags.reader import Entry
 from moh_ros.data.commands import Commands, recorded_topic
 from moh_ros.data.joints import stamp_ns
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from moh_ros.control.robot import Robot
 from moh_ros.data.alignment import recorded_robot
-from moh_ros.data.bags import INFO_TOPIC, TASK_TOPIC, Entry, find_topics, is_bag, read_bag
+from moh_ros.data.bags.format import INFO_TOPIC, TASK_TOPIC
+from moh_ros.data.bags.reader import Entry, find_topics, is_bag, read_bag
 from moh_ros.data.commands import recorded_topic
 from moh_ros.errors import MohError
 from moh_ros.progress import track

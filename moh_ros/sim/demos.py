@@ -8,7 +8,7 @@ from typing import Any
 
 from moh_ros.control.robot import Robot, load_robot
 from moh_ros.data import messages
-from moh_ros.data.bags import BagWriter
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
 from moh_ros.sim.disturbance import Disturbance, scatter_start
 from moh_ros.sim.expert import Expert

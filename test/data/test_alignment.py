@@ -6,7 +6,7 @@ import pytest
 
 from moh_ros.data import messages
 from moh_ros.data.alignment import BagSource
-from moh_ros.data.bags import BagWriter
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.discovery import find_sources
 from moh_ros.data.episodes import Layout
 from moh_ros.data.observation import Observer

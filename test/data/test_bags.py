@@ -7,7 +7,9 @@ import yaml
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, Reader, StoragePlugin, Writer
 
 from moh_ros.data import messages
-from moh_ros.data.bags import ROBOT_TOPIC, TASK_TOPIC, BagWriter, read_bag, read_text
+from moh_ros.data.bags.format import ROBOT_TOPIC, TASK_TOPIC
+from moh_ros.data.bags.reader import read_bag, read_text
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
 
 

@@ -9,7 +9,7 @@ import pytest
 from moh_ros.control.messages import Request
 from moh_ros.control.robot import Robot
 from moh_ros.data import messages
-from moh_ros.data.bags import BagWriter
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.messages import build
 from moh_ros.policy.consensus import Consensus
 from moh_ros.report.page import write_report

@@ -5,7 +5,7 @@ import numpy as np
 
 from moh_ros.control.robot import Camera
 from moh_ros.data import messages
-from moh_ros.data.bags import Entry
+from moh_ros.data.bags.reader import Entry
 from moh_ros.data.images import decompress
 from moh_ros.report.frames import Film
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from moh_ros.data import messages
-from moh_ros.data.bags import BagWriter, read_bag
+from moh_ros.data.bags.reader import read_bag
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.images import decompress
 from moh_ros.errors import MohError
 from moh_ros.report.reading import find_bag, read_run

@@ -4,7 +4,7 @@ import torch
 
 from moh_ros.control.robot import load_robot
 from moh_ros.data import messages
-from moh_ros.data.bags import BagWriter
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.model.config import preset
 from moh_ros.model.model import MohModel
 from moh_ros.policy.bundle import save_bundle

@@ -13,7 +13,7 @@ from std_msgs.msg import Float64, Float64MultiArray, Header, MultiArrayDimension
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.messages import Request, Steps
-from moh_ros.data.bags import FORMAT, INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC
+from moh_ros.data.bags.format import FORMAT, INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observation, Observer
 from moh_ros.errors import MohError

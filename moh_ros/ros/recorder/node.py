@@ -13,7 +13,8 @@ from std_msgs.msg import Bool, Float64, Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.robot import Robot, load_robot
-from moh_ros.data.bags import INFO_TOPIC, TASK_TOPIC, Entry
+from moh_ros.data.bags.format import INFO_TOPIC, TASK_TOPIC
+from moh_ros.data.bags.reader import Entry
 from moh_ros.data.commands import recorded_topic
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError

@@ -10,7 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from moh_ros.data.bags import BagWriter, Entry
+from moh_ros.data.bags.reader import Entry
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
 
 PRE_ROLL = 0.25  # Seconds before its start that a bag holds: the first chunk's inputs, and what overtook the status.

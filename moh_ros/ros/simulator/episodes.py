@@ -14,7 +14,7 @@ from std_msgs.msg import Header, String
 from std_srvs.srv import Trigger
 
 from moh_ros.control.messages import State, Status
-from moh_ros.data.bags import TASK_TOPIC
+from moh_ros.data.bags.format import TASK_TOPIC
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
 from moh_ros.ros.graph import listens
@@ -39,6 +39,7 @@ class Episodes:
         self._node, self._world, self._settings, self._home = node, world, settings, home
         self.status, self.activity = Status(State.STOPPED), "starting"
         self.played = self.successes = 0
+        self._started = False
         self._task, self._speed, self._elapsed = task_key(settings.task), 1.0, 0.0
         self._outcome = node.create_publisher(String, topics.OUTCOME, 10)
         self._clients: dict[str, Any] = {
@@ -52,6 +53,7 @@ class Episodes:
 
     def _on_status(self, message: DiagnosticStatus) -> None:
         self.status = protocol.decode_status(message)
+        self._started |= self.status.state.in_rollout  # The user may stop it again before the script looks.
 
     def _on_request(self, message: Header) -> None:
         with suppress(MohError):
@@ -92,9 +94,10 @@ class Episodes:
             lambda: not recorded or listens(node, "moh_recorder", topics.OUTCOME),
             "moh_recorder",
         )
+        self._started = self.status.state.in_rollout
         if automatic:
-            yield from self._call(protocol.START, done=lambda: self.status.state.in_rollout)
-        yield from self._until(f"waiting for {protocol.START}", lambda: self.status.state.in_rollout)
+            yield from self._call(protocol.START, done=lambda: self._started)
+        yield from self._until(f"waiting for {protocol.START}", lambda: self._started)
 
     def _play(self, snapshots: list[np.ndarray] | None) -> Script:
         """The episode's clock stands while the user has stopped the arm, and follows the speed scale."""

@@ -15,7 +15,7 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
 from moh_ros.control.robot import load_robot
-from moh_ros.data.bags import read_bag, read_text
+from moh_ros.data.bags.reader import read_bag, read_text
 from moh_ros.ros import protocol
 from moh_ros.ros.bringup.arguments import REFUSED
 from moh_ros.ros.main import NODES

@@ -11,7 +11,7 @@ from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.messages import Request, State, Status
 from moh_ros.control.robot import load_robot
-from moh_ros.data.bags import read_bag
+from moh_ros.data.bags.reader import read_bag
 from moh_ros.data.joints import stamp_ns
 from moh_ros.data.observation import Observer
 from moh_ros.policy.policy import Policy

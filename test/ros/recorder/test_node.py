@@ -4,7 +4,7 @@ import pytest
 from std_msgs.msg import Float64MultiArray
 
 from moh_ros.data.alignment import BagSource
-from moh_ros.data.bags import Entry, read_bag, read_text
+from moh_ros.data.bags.reader import Entry, read_bag, read_text
 from moh_ros.errors import MohError
 from moh_ros.ros import topics
 from moh_ros.ros.recorder.node import RecorderNode
