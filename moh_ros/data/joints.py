@@ -19,16 +19,17 @@ class InputError(MohError):
 class Freshness:
     """When an input last said something new. A repeated stamp is nothing new, unless the driver never stamps."""
 
-    __slots__ = ("_heard", "renewed", "stamp_ns")
+    __slots__ = ("_heard", "_lag", "renewed", "stamp_ns")
 
     def __init__(self) -> None:
-        self.stamp_ns = 0
+        self.stamp_ns, self._lag = 0, 0.0
         self._heard = self.renewed = -math.inf
 
-    def note(self, stamp_ns: int, now: float) -> None:
+    def note(self, stamp_ns: int, now: float, lag: float = 0.0) -> None:
+        """A message with a `lag`, in seconds, was too old on arrival to count as new."""
         self._heard = now
         if stamp_ns != self.stamp_ns or not stamp_ns:
-            self.stamp_ns, self.renewed = stamp_ns, now
+            self.stamp_ns, self._lag, self.renewed = stamp_ns, lag, self.renewed if lag else now
 
     def age(self, now: float) -> float:
         """Seconds; infinite before the first message."""
@@ -39,6 +40,8 @@ class Freshness:
             return None
         if self._heard == -math.inf:
             return "has never been received"
+        if now - self._heard <= timeout and self._lag:
+            return f"has fallen {self._lag:.2f} s behind the stamps of the joint states"
         if now - self._heard <= timeout:
             return f"has repeated one stamp for {self.age(now):.2f} s"
         return f"has been silent for {now - self._heard:.2f} s"

@@ -1,5 +1,6 @@
 """The one path from messages to a model's inputs, for a live robot and for its bags."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -32,10 +33,23 @@ class Observer:
         self._columns = [self.joints.names.index(name) for name in self._units.joint_names]
         self._freshness = {name: Freshness() for name in self.cameras}
         self._messages: dict[str, Any] = {}
+        self._on_the_joints_clock: set[str] = set()
 
     def add_image(self, camera: str, message: Any, now: float) -> None:
-        self._messages[camera] = message
-        self._freshness[camera].note(stamp_ns(message), now)
+        """A backlog delivers old frames at a steady rate, so only their stamps tell that they are stale.
+
+        They are judged once they have been seen to agree with the joints': a camera may have a clock of its own.
+        """
+        self._messages[camera], lag = message, self.lag(message)
+        if abs(lag) < self._timeouts.camera / 2:
+            self._on_the_joints_clock.add(camera)
+        is_late = camera in self._on_the_joints_clock and lag > self._timeouts.camera
+        self._freshness[camera].note(stamp_ns(message), now, lag if is_late else 0.0)
+
+    def lag(self, message: Any) -> float:
+        """Seconds by which a message's stamp trails that of the joint states; NaN unless both have one."""
+        theirs, joints = stamp_ns(message), self.joints.stamp_ns
+        return (joints - theirs) / 1e9 if theirs and joints else math.nan
 
     def add_joints(self, message: Any, now: float, prefix: str = "") -> None:
         """`prefix` is `Robot.prefix` of the message's topic."""

@@ -116,6 +116,10 @@ class Doctor(MohNode):
         yield self._topic(subject, camera.topic, image_type(camera), arrivals, self._pairing.embodiment.rate_hz)
         if (message := arrivals.last) is None:
             return
+        if abs(lag := self._observer.lag(message)) > self._robot.timeouts.camera:
+            text = f"its stamps are {abs(lag):.2f} s {'behind' if lag > 0 else 'ahead of'} those of the joint states"
+            fix = "synchronise the clocks, or late frames go unnoticed; if they are synchronised, clear the backlog"
+            yield Finding("warning", subject, text, fix)
         try:
             pixels = frame(decode(message), camera)
         except MohError as error:

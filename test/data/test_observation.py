@@ -43,3 +43,26 @@ def test_a_bad_camera_is_named(make_robot, frames, words):
         observer.add_image("top", messages.image(stamp, rgb), now)
     with pytest.raises(InputError, match=words):
         observer.observe(0.0)
+
+
+@pytest.mark.parametrize(
+    ("stamp_of", "fault"),
+    [
+        (
+            lambda tick: tick - max(0, tick - 110) / 2,
+            "camera top has fallen 1.45 s behind the stamps of the joint states",
+        ),
+        (lambda tick: min(tick, 110), "camera top has repeated one stamp for 2.89 s"),
+        (lambda tick: tick - 90 * (200 < tick < 380), None),
+        (lambda tick: tick - 90, None),
+        (lambda tick: tick / 1e6, None),
+        (lambda tick: 0, None),
+    ],
+    ids=["backlog", "stuck", "caught up", "a clock of its own", "a counter", "unstamped"],
+)
+def test_frames_that_keep_coming_are_stale_once_their_stamps_fall_behind(make_robot, stamp_of, fault):
+    observer = observer_of(make_robot())
+    for tick in range(100, 400):
+        observer.add_joints(messages.joint_state(tick * 10**7, ["grip", "b", "a"], [3, 2, 1]), tick / 100)
+        observer.add_image("top", messages.image(round(stamp_of(tick) * 10**7), PICTURE), tick / 100)
+    assert observer.fault(3.99) == fault

@@ -39,6 +39,8 @@ def test_each_fault_is_named_with_its_fix(ros, bundle, make_sensors, tmp_path):
         ros.until(matched)
 
     sensors.pose["joint1"] = 90.0
+    sensors.spoil["scene"] = lambda image: setattr(image.header.stamp, "sec", image.header.stamp.sec - 30)
+    finds("s behind those of the joint states / synchronise")
     finds("joint1 is at 9", "around 0 in the training data", "is simulated, but sensors publishes /joint_states")
 
     sensors.pose["finger"] = sensors.pose.pop("gripper")
