@@ -16,7 +16,7 @@ ROS_WHEELS = [
     "ros-trajectory-msgs==5.5.1",
 ]
 POLICY = ["torch>=2.6", "safetensors>=0.4", "sentencepiece>=0.2", "huggingface_hub>=0.26"]
-ONNX = [*POLICY, "onnx>=1.17", "onnxscript>=0.5", "onnxruntime>=1.20"]
+ONNX = [*POLICY, "onnx>=1.17", "onnx-ir>=0.1.10", "onnxscript>=0.5", "onnxruntime>=1.20"]
 SIM = ["mujoco>=3.3", "pillow"]
 REPORT = ["jinja2>=3.1", "plotly>=5.20"]
 EXTRAS = {

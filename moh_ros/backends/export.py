@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnxscript import ir, opset20
+from onnx_ir.passes import common
+from onnxscript import ir, opset20, optimizer
 from torch import Tensor, nn
 
 from moh_ros.backends.base import Workload
@@ -80,9 +81,11 @@ def export_graphs(workload: Workload, precision: str, folder: Path) -> None:
                 },
                 opset_version=op.version,
                 dynamo=True,
+                optimize=False,
                 verbose=False,
             )
         assert program is not None
+        _simplify(program.model)
         _store_cast_weights(program.model.graph)
         for node in program.model.graph:
             node.metadata_props.clear()  # Stack traces: most of a small model's file.
@@ -108,6 +111,19 @@ def _quantize_dequantize(x: Any, scale: float) -> Any:
     step = op.Constant(value=ir.tensor(np.array(scale, x.dtype.numpy())))
     zero = op.Constant(value=ir.tensor(np.zeros((), ir.DataType.FLOAT8E4M3FN.numpy())))
     return op.DequantizeLinear(op.QuantizeLinear(x, step, zero), step, zero)
+
+
+def _simplify(model: ir.Model) -> None:
+    """The exporter's own optimiser, less its pattern rules: their time grows with the square of a model's depth."""
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    ir.passes.Sequential(
+        common.RemoveUnusedNodesPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.DeduplicateInitializersPass(),
+        common.CommonSubexpressionEliminationPass(),
+        common.NameFixPass(),
+    )(model)
 
 
 def _store_cast_weights(graph: ir.Graph) -> None:

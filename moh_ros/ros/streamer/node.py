@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.subscription import SubscriptionEventCallbacks
 from std_msgs.msg import Bool, Header
 from trajectory_msgs.msg import JointTrajectory
 
@@ -52,8 +53,10 @@ class StreamerNode(MohNode):
         self._status = self.create_publisher(DiagnosticStatus, protocol.STATUS, LATCHED)
         self.create_subscription(JointTrajectory, protocol.CHUNK, self._on_chunk, LATCHED)
         self.create_subscription(DiagnosticStatus, protocol.HOLD, self._on_hold, 10)
-        # The latched subscription hears a button that was pressed before this node started.
-        self.create_subscription(Bool, protocol.EMERGENCY_STOP, self._on_button, LATCHED)
+        # The latched subscription hears a button that was pressed before this node started. It would log that it
+        # cannot hear any other kind, which the second one does.
+        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
+        self.create_subscription(Bool, protocol.EMERGENCY_STOP, self._on_button, LATCHED, event_callbacks=quiet)
         MatchingSubscription(self, Bool, protocol.EMERGENCY_STOP, self._on_button, depth=10)
         services: dict[str, Callable[[], None]] = {
             protocol.START: control.start,
