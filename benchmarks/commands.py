@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,12 @@ def write_checkpoint(folder: Path, size: int) -> None:
         sentence_iterator=iter([TASK]), model_writer=(model := io.BytesIO()), model_type="char", minloglevel=2
     )
     (folder / "tokenizer.model").write_bytes(model.getvalue())
+
+
+def apart(work: Callable[[], Any]) -> Any:
+    """In a new process. What this one imported would count as warm, and as its children's memory."""
+    with get_context("spawn").Pool(1) as pool:
+        return pool.apply(work)
 
 
 def timed(words: str) -> str:
@@ -124,7 +131,7 @@ def main() -> None:
     os.chdir(options.folder)
     for size in SIZES:
         if not Path(f"checkpoint{size}").exists():
-            write_checkpoint(Path(f"checkpoint{size}"), size)
+            apart(partial(write_checkpoint, Path(f"checkpoint{size}"), size))
     print("| Command | Input | Cold | Warm |\n| --- | --- | --- | --- |")
     for name, given, work in (case for both in zip(*map(cases, SIZES), strict=True) for case in both):
         if options.only and name not in options.only:
@@ -132,8 +139,7 @@ def main() -> None:
         if isinstance(work, str):
             cold, warm = (timed(work.replace("RUN", run)) for run in ("cold", "warm"))
         else:
-            with get_context("spawn").Pool(1) as pool:
-                cold, warm = pool.apply(work)
+            cold, warm = apart(work)
         print(f"| `{name}` | {given} | {cold} | {warm} |", flush=True)
 
 

@@ -57,6 +57,7 @@ class MohNode(Node):
         # Undeclared names are let through to `Parameters`, which refuses them with the list of valid ones.
         super().__init__(name, allow_undeclared_parameters=True, **options)
         self.finished: Future[int] = Future()  # Of the exit status.
+        self.uses_sim_time = bool(self.get_parameter("use_sim_time").value)
         self.closing = ExitStack()  # What to release when the node is destroyed.
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)

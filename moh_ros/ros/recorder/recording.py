@@ -42,9 +42,8 @@ class Recording:
         self._queued = self._written = 0  # Each is counted by one thread.
 
     def open(self, robot: str, task: str, info: Mapping[str, Any]) -> Path:
-        stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{re.sub(r'[^a-z0-9]+', '_', task.lower())[:40].strip('_')}".rstrip(
-            "-"
-        )
+        words = re.sub(r"[^a-z0-9]+", "_", task.lower())[:40].strip("_")
+        stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{words}".rstrip("-")
         paths = (self.folder / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
         while self.bag is None:
             path = next(paths)

@@ -52,8 +52,7 @@ class SimNode(MohNode):
         time.sleep(max(0.0, born + DISCOVERY - time.monotonic()))
         self._guard(own_publishers=0)
 
-        self._sim_time = self.get_parameter("use_sim_time").value
-        self._clock_topic = self.create_publisher(Clock, "/clock", 10) if self._sim_time else None
+        self._clock_topic = self.create_publisher(Clock, "/clock", 10) if self.uses_sim_time else None
         self._ticks, self._due, self._next_frame = 1, time.monotonic(), 0.0
         self._push, self._rejection, self._rejections = np.zeros(len(JOINTS)), "", 0
         self._controllers = [self._add_controller(group) for group in robot.groups.values()]
@@ -134,7 +133,7 @@ class SimNode(MohNode):
         self._push = np.array(message.data)
 
     def _now_ns(self) -> int:
-        return round(self._ticks * TICK * 1e9) if self._sim_time else time.time_ns()
+        return round(self._ticks * TICK * 1e9) if self.uses_sim_time else time.time_ns()
 
     def _tick(self) -> None:
         now, world = time.monotonic(), self._world

@@ -66,15 +66,14 @@ class StreamerNode(MohNode):
         }
         for name, act in services.items():
             self.offer(name, partial(self._obey, act))
-        self._uses_sim_time = self.get_parameter("use_sim_time").value
-        (self.create_timer if self._uses_sim_time else self.every)(control.period, self._tick)
+        (self.create_timer if self.uses_sim_time else self.every)(control.period, self._tick)
         self.now_and_then(self._supervise)
         self._status.publish(protocol.encode_status(self._told))
 
     def _tick(self) -> None:
         now = self._ticked_at = monotonic()
         self._measure(now)
-        clock = self.get_clock().now().nanoseconds / 1e9 if self._uses_sim_time else now
+        clock = self.get_clock().now().nanoseconds / 1e9 if self.uses_sim_time else now
         for _ in range(self._cadence.ticks_due(clock)):
             command = self._control.tick(now)
             if command is not None and not self._muted and not (self._rival and self._control.at_rest):
@@ -92,7 +91,7 @@ class StreamerNode(MohNode):
         """Whatever stands between the arm and a command makes its state unusable, and so is a fault like any other."""
         self._feed.refresh(now)
         fault = self._feed.joints.fault(now, self._robot.timeouts.joint_states) or self._obstacle
-        if self._uses_sim_time and now - self._ticked_at > self._robot.timeouts.joint_states:
+        if self.uses_sim_time and now - self._ticked_at > self._robot.timeouts.joint_states:
             fault = "use_sim_time is set, but /clock does not advance"
             self._control.fault(fault)
         self._control.measure(self._feed.joints.positions, self._rival or fault)
