@@ -1,5 +1,6 @@
 """The nodes' executables. `python -m moh_ros.ros.main moh_policy --ros-args ...` runs one without an install."""
 
+import atexit
 import gc
 import logging
 import os
@@ -66,6 +67,7 @@ def main() -> None:
     logging.basicConfig(format=f"[{name}] %(message)s")
     logging.getLogger("moh_ros").setLevel(logging.INFO)
     status = run(name)
+    atexit._run_exitfuncs()
     sys.stdout.flush()
     os._exit(status)  # The node has closed what it had; tearing torch down would take a second more.
 
