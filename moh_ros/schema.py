@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from moh_ros.errors import MohError
 
@@ -32,11 +33,14 @@ class Record(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            faults = [
-                ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
-                for fault in error.errors()
-            ]
-            raise MohError(f"{source}: {'; '.join(faults)}") from None
+            raise MohError(f"{source}: {'; '.join(map(_describe, error.errors()))}") from None
+
+
+def _describe(fault: ErrorDetails) -> str:
+    text = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "model_type":
+        text = "is empty" if fault["input"] is None else "should be a mapping, with lines of `key: value`"
+    return ": ".join(filter(None, [".".join(map(str, fault["loc"])), text]))
 
 
 def read_yaml(path: Path) -> object:

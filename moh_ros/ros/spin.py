@@ -35,7 +35,7 @@ def spin(make_node: Callable[[], MohNode]) -> int:
     executor.add_node(node)
     try:
         while not node.finished.done():  # Without a timeout, Kilted's events executor loops and serves nothing.
-            executor.spin_until_future_complete(node.finished, timeout_sec=1.0)
+            executor.spin_until_future_complete(node.finished, timeout_sec=3600.0)
         return node.finished.result() or 0
     finally:
         executor.shutdown()
