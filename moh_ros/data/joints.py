@@ -27,7 +27,7 @@ class Freshness:
 
     def note(self, stamp_ns: int, now: float, lag: float = 0.0) -> None:
         """A message with a `lag`, in seconds, was too old on arrival to count as new."""
-        self._heard = now
+        self._heard, self._lag = now, 0.0
         if stamp_ns != self.stamp_ns or not stamp_ns:
             self.stamp_ns, self._lag, self.renewed = stamp_ns, lag, self.renewed if lag else now
 
@@ -71,27 +71,30 @@ class JointStates:
 
     def update(self, message: Any, now: float, prefix: str = "") -> None:
         """Merge a `JointState`, with its topic's `Robot.prefix`. Joints of other names are ignored."""
-        stamp, count = stamp_ns(message), len(message.name)
-        if not self.merge(stamp, message.name, _floats(message.position), now, prefix):
-            return
-        velocities = _floats(message.velocity) if len(message.velocity) == count else [math.nan] * count
-        for name, velocity in zip(message.name, velocities, strict=True):
-            if (index := self._index.get(prefix + name)) is None:
-                continue
-            if math.isfinite(velocity):
-                self._velocities[index] = velocity
-            else:
-                self._estimate_velocity(index, self._positions[index], stamp * 1e-9 or now)
+        if len(message.position) == len(message.name):  # Else it has no positions that can be matched to a name.
+            self.merge(
+                stamp_ns(message), message.name, _floats(message.position), _floats(message.velocity), now, prefix
+            )
 
-    def merge(self, stamp: int, names: Sequence[str], positions: Sequence[float], now: float, prefix: str) -> bool:
-        """Take a message's positions alone, if it has one for each of its names."""
-        if len(positions) != len(names):
-            return False
-        for name, position in zip(names, positions, strict=True):
-            if (index := self._index.get(prefix + name)) is not None:
+    def merge(
+        self,
+        stamp: int,
+        names: Sequence[str],
+        positions: Sequence[float],
+        velocities: Sequence[float],
+        now: float,
+        prefix: str,
+    ) -> None:
+        velocities = velocities if len(velocities) == len(names) else [math.nan] * len(names)
+        for name, position, velocity in zip(names, positions, velocities, strict=True):
+            index = self._index.get(prefix + name)
+            if index is not None:
                 self._positions[index] = position
                 self._freshness[index].note(stamp, now)
-        return True
+                if math.isfinite(velocity):
+                    self._velocities[index] = velocity
+                else:
+                    self._estimate_velocity(index, position, stamp * 1e-9 or now)
 
     @property
     def positions(self) -> np.ndarray:

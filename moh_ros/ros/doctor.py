@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import cv2
 import numpy as np
+from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import JointState
 
 from moh_ros.data.images import decode, frame
@@ -44,6 +45,10 @@ class Doctor(MohNode):
         self._pairing, self._robot = pairing, pairing.robot
         self._observer = Observer(self._robot, pairing.embodiment, pairing.manifest.cameras)
         self._inputs = Inputs(self, self._robot, self._observer, lambda: None)
+        self.now_and_then(self._inputs.refresh)
+        self._joint_topics = {topic: Arrivals() for topic in self._robot.joint_states}
+        for topic, arrivals in self._joint_topics.items():
+            self.create_subscription(JointState, topic, arrivals.note, qos_profile_sensor_data)
         groups = {name: group for name, group in self._robot.groups.items() if not group.is_action}
         self._checks = {
             name: ControllerCheck(self, self._robot, group) for name, group in groups.items() if group.check_controller
@@ -53,11 +58,11 @@ class Doctor(MohNode):
         self._listened = time.monotonic()
 
     def hears_all(self) -> bool:
-        inputs = (*self._inputs.cameras.values(), *self._inputs.joint_states.values())
+        inputs = (*self._inputs.cameras.values(), *self._joint_topics.values())
         return all(arrivals.last is not None for arrivals in inputs)
 
     def examine(self, backend: str, precision: str, picture: Path) -> Iterator[Finding]:
-        self._listened, self._pictures = time.monotonic(), []
+        self._listened, self._pictures = self._inputs.refresh(), []
         if self._robot.simulated and (other := real_arm(self, self._robot.joint_states)):
             yield Finding(
                 "error", "graph", f"robot {self._robot.name} is simulated, but {other}", "name the arm with --robot"
@@ -133,7 +138,7 @@ class Doctor(MohNode):
             yield Finding("ok", subject, text)
 
     def _joints(self) -> Iterator[Finding]:
-        robot, joints, inputs = self._robot, self._observer.joints, self._inputs.joint_states
+        robot, joints, inputs = self._robot, self._observer.joints, self._joint_topics
         for topic, arrivals in inputs.items():
             yield self._topic("joints", topic, JointState, arrivals, self._pairing.embodiment.rate_hz)
         published = [

@@ -6,7 +6,7 @@ from typing import Any
 
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
-from moh_ros.ros.node import MohNode
+from moh_ros.ros.node import MohNode, take_all
 
 
 class MatchingSubscription:
@@ -37,7 +37,12 @@ class MatchingSubscription:
 
     def _subscribe(self, number: int, reliability: ReliabilityPolicy) -> None:
         qos = QoSProfile(depth=self._depth, reliability=reliability)
-        self._subscriptions[number] = self._create(lambda message: self._deliver(number, message), qos)
+        self._subscriptions[number] = self._create(lambda message: self._receive(number, message), qos)
+
+    def _receive(self, number: int, first: Any) -> None:
+        """Humble's executor takes one message a round, and so falls behind a 1 kHz topic."""
+        for message in (first, *(take_all(self._subscriptions[number]) if self._depth > 1 else ())):
+            self._deliver(number, message)
 
     def _deliver(self, number: int, message: Any) -> None:
         if number < self._serving:

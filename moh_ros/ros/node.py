@@ -10,8 +10,9 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
+from rclpy.publisher import Publisher, PublisherEventCallbacks
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.subscription import Subscription
+from rclpy.subscription import Subscription, SubscriptionEventCallbacks
 from rclpy.task import Future
 from rclpy.timer import Timer
 from std_srvs.srv import Trigger
@@ -46,6 +47,12 @@ def key_values(values: Mapping[str, object]) -> list[KeyValue]:
     ]
 
 
+def take_all(subscription: Subscription) -> list[Any]:
+    """The messages that wait for a subscription, without an executor's round for each."""
+    take: Callable[[], Any] = partial(subscription.handle.take_message, subscription.msg_type, subscription.raw)
+    return [message for message, _ in iter(take, None)]
+
+
 def _no_callback(_: object) -> None:
     """Marks the subscription of a mailbox."""
 
@@ -65,6 +72,16 @@ class MohNode(Node):
         self.every(0.5, self.publish_health)
         self.every(0.25, lambda: [chore() for chore in self._chores])
 
+    # rclpy would add handlers that log each QoS mismatch. Where it matters we subscribe both ways, so they mislead,
+    # and Humble's executor goes through all of them for every message.
+    def create_publisher(self, *arguments: Any, **options: Any) -> Publisher:
+        quiet = PublisherEventCallbacks(use_default_callbacks=False)
+        return super().create_publisher(*arguments, **{"event_callbacks": quiet, **options})
+
+    def create_subscription(self, *arguments: Any, **options: Any) -> Subscription:
+        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
+        return super().create_subscription(*arguments, **{"event_callbacks": quiet, **options})
+
     def every(self, seconds: float, callback: Callable[[], object]) -> Timer:
         """A timer that keeps running while simulated time is zero, paused or jumping."""
         call: Any = partial(callback)
@@ -78,8 +95,7 @@ class MohNode(Node):
     def mailbox(self, message_type: type, topic: str, qos: QoSProfile) -> Callable[[], list[bytes]]:
         """A subscription that wakes no executor. Each call of the result takes what has come since, serialised."""
         subscription = self.create_subscription(message_type, topic, _no_callback, qos, raw=True)
-        take: Callable[[], Any] = partial(subscription.handle.take_message, message_type, subscription.raw)
-        return lambda: [data for data, _ in iter(take, None)]
+        return partial(take_all, subscription)
 
     @property
     def subscriptions(self) -> Iterator[Subscription]:

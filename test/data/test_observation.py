@@ -52,7 +52,7 @@ def test_a_bad_camera_is_named(make_robot, frames, words):
             lambda tick: tick - max(0, tick - 110) / 2,
             "camera top has fallen 1.45 s behind the stamps of the joint states",
         ),
-        (lambda tick: min(tick, 110), "camera top has repeated one stamp for 2.89 s"),
+        (lambda tick: tick if tick <= 110 else 5, "camera top has repeated one stamp for 2.89 s"),
         (lambda tick: tick - 90 * (200 < tick < 380), None),
         (lambda tick: tick - 90, None),
         (lambda tick: tick / 1e6, None),

@@ -6,7 +6,7 @@ import pytest
 from builtin_interfaces.msg import Time
 
 from moh_ros.control.messages import Request, State, Status, Steps
-from moh_ros.data.bags.reader import typestore
+from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import CompressedImage, Image, JointState
+from sensor_msgs.msg import CompressedImage, Image
 
 from moh_ros.control.robot import Camera, Robot
 from moh_ros.data.joints import stamp_ns
 from moh_ros.data.observation import Observer
 from moh_ros.resources import shipped
+from moh_ros.ros.joint_feed import JointFeed
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import MohNode
 
@@ -59,20 +59,21 @@ class Arrivals:
 
 
 class Inputs:
+    """Frames go to the observer as they come, and joint states at each frame and each `refresh`."""
+
     def __init__(self, node: MohNode, robot: Robot, observer: Observer, on_frame: Callable[[], None]) -> None:
-        self._robot, self._observer, self._on_frame = robot, observer, on_frame
+        self._observer, self._on_frame = observer, on_frame
+        self._feed = JointFeed(node, robot, observer.joints)
         self.cameras = {name: Arrivals() for name in observer.cameras}
-        self.joint_states = {topic: Arrivals() for topic in robot.joint_states}
         for name, camera in observer.cameras.items():
             MatchingSubscription(node, image_type(camera), camera.topic, partial(self._add_image, name))
-        for topic in robot.joint_states:
-            node.create_subscription(JointState, topic, partial(self._add_joints, topic), qos_profile_sensor_data)
+
+    def refresh(self) -> float:
+        """Returns the time, on the observer's clock."""
+        self._feed.refresh(now := time.monotonic())
+        return now
 
     def _add_image(self, camera: str, message: Any) -> None:
-        self._observer.add_image(camera, message, time.monotonic())
+        self._observer.add_image(camera, message, self.refresh())
         self.cameras[camera].note(message)
         self._on_frame()
-
-    def _add_joints(self, topic: str, message: JointState) -> None:
-        self._observer.add_joints(message, time.monotonic(), self._robot.prefix(topic))
-        self.joint_states[topic].note(message)

@@ -75,7 +75,7 @@ class PolicyNode(MohNode):
         self.get_logger().info(f"{settings.model} is ready on {self._policy.backend_name}")
 
     def health(self) -> Health:
-        now, consensus = time.monotonic(), self._settings.value.consensus
+        now, consensus = self._inputs.refresh(), self._settings.value.consensus
         values = {
             "task": instruction(self._settings.value.task),
             "backend": self._policy.backend_name,
@@ -121,7 +121,7 @@ class PolicyNode(MohNode):
         return f"consensus.ratio has no effect: every chunk has {steps} steps"
 
     def _watch_inputs(self) -> None:
-        now = time.monotonic()
+        now = self._inputs.refresh()
         fault = self._observer.fault(now)
         if self._requests is None and (not fault or now - self._loaded > DISCOVERY):  # Autostart waits for this.
             self._requests = self.create_subscription(Header, protocol.REQUEST, self._on_request, LATEST)
@@ -140,7 +140,7 @@ class PolicyNode(MohNode):
         except MohError as error:
             self.get_logger().warning(str(error), throttle_duration_sec=1.0)
             return
-        self._heard = time.monotonic()
+        self._heard = self._inputs.refresh()
         if not self._request or _name(request) != _name(self._request):
             self._opened = self._heard
         self._request = request

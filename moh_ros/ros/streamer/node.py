@@ -7,21 +7,21 @@ from time import monotonic
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
-from rclpy.subscription import SubscriptionEventCallbacks
 from std_msgs.msg import Bool, Header
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.executor import Executor
 from moh_ros.control.messages import State
 from moh_ros.control.robot import load_robot
+from moh_ros.data.joints import JointStates
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros import protocol
 from moh_ros.ros.graph import listens, real_arm, simulator_alone
+from moh_ros.ros.joint_feed import JointFeed
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.streamer.cadence import Cadence
-from moh_ros.ros.streamer.joint_feed import JointFeed
 from moh_ros.ros.streamer.outputs import DryRun, Output, make_output
 from moh_ros.ros.streamer.settings import StreamerSettings
 
@@ -36,7 +36,8 @@ class StreamerNode(MohNode):
         self._robot = robot = load_robot(settings.robot)
         self._control = control = Executor(robot, settings.dry_run)
         self._retune(settings)
-        self._feed, self._cadence = JointFeed(self, robot), Cadence(control.period)
+        self._joints, self._cadence = JointStates(robot.joint_names), Cadence(control.period)
+        self._feed = JointFeed(self, robot, self._joints)
         self._outputs: list[Output] = (
             [DryRun(self, control)]
             if settings.dry_run
@@ -53,10 +54,8 @@ class StreamerNode(MohNode):
         self._status = self.create_publisher(DiagnosticStatus, protocol.STATUS, LATCHED)
         self.create_subscription(JointTrajectory, protocol.CHUNK, self._on_chunk, LATCHED)
         self.create_subscription(DiagnosticStatus, protocol.HOLD, self._on_hold, 10)
-        # The latched subscription hears a button that was pressed before this node started. It would log that it
-        # cannot hear any other kind, which the second one does.
-        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
-        self.create_subscription(Bool, protocol.EMERGENCY_STOP, self._on_button, LATCHED, event_callbacks=quiet)
+        # The latched subscription hears a button that was pressed before this node started.
+        self.create_subscription(Bool, protocol.EMERGENCY_STOP, self._on_button, LATCHED)
         MatchingSubscription(self, Bool, protocol.EMERGENCY_STOP, self._on_button, depth=10)
         services: dict[str, Callable[[], None]] = {
             protocol.START: control.start,
@@ -90,11 +89,11 @@ class StreamerNode(MohNode):
     def _measure(self, now: float) -> None:
         """Whatever stands between the arm and a command makes its state unusable, and so is a fault like any other."""
         self._feed.refresh(now)
-        fault = self._feed.joints.fault(now, self._robot.timeouts.joint_states) or self._obstacle
+        fault = self._joints.fault(now, self._robot.timeouts.joint_states) or self._obstacle
         if self.uses_sim_time and now - self._ticked_at > self._robot.timeouts.joint_states:
             fault = "use_sim_time is set, but /clock does not advance"
             self._control.fault(fault)
-        self._control.measure(self._feed.joints.positions, self._rival or fault)
+        self._control.measure(self._joints.positions, self._rival or fault)
 
     def _inspect(self) -> None:
         """Look at the graph, which is too slow for each tick."""
@@ -198,7 +197,7 @@ class StreamerNode(MohNode):
             "chunks": control.chunks,
             "faults": control.faults,
             "latency_ms": control.pacing.latency * 1e3,
-            "joint_states_age_ms": self._feed.joints.age(monotonic()) * 1e3,
+            "joint_states_age_ms": self._joints.age(monotonic()) * 1e3,
             "tick_jitter_p99_ms": self._cadence.jitter * 1e3,
             "ticks_lost": int(self._cadence.lost / control.period),
         }
