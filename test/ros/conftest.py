@@ -21,12 +21,14 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Header
 
 from moh_ros.control.robot import load_robot
+from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
 from moh_ros.ros.bringup.launcher import ros_arguments
 from moh_ros.ros.remote import Remote
 from moh_ros.tasks import instructions
 
-PATIENCE = 90
+PATIENCE = 60
+CRASH = "a node crashed"
 
 
 def free_domains():
@@ -57,6 +59,13 @@ class Graph(Remote):
         self.probe.create_subscription(
             DiagnosticArray, "/diagnostics", lambda array: self.health.update({s.name: s for s in array.status}), 50
         )
+
+    def until(self, *arguments):
+        try:
+            return super().until(*arguments)
+        except MohError:
+            assert not any("Traceback" in process.output() for process in self.processes), CRASH
+            raise
 
     def add(self, node_type, *args, parameters=None, **options):
         """Make a node in this process."""
@@ -178,5 +187,5 @@ def make_sensors(ros):
 
 
 def pytest_itemcollected(item):
-    """These tests race DDS's discovery and real-time watchdogs on a busy machine. A second try shows as a rerun."""
-    item.add_marker(pytest.mark.flaky(reruns=1))
+    """These tests race DDS's discovery and real-time watchdogs on a busy machine. Only a crash gets no second try."""
+    item.add_marker(pytest.mark.flaky(reruns=1, rerun_except=CRASH))
