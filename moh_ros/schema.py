@@ -43,14 +43,14 @@ def _describe(fault: ErrorDetails) -> str:
     return ": ".join(filter(None, [".".join(map(str, fault["loc"])), text]))
 
 
-def read_yaml(path: Path) -> object:
-    """The data of a YAML 1.2 file, in which `1e-3` is a number and a repeated key is an error."""
+def read_yaml(path: Path, as_text: bool = False) -> object:
+    """The data of a YAML 1.2 file, in which a repeated key is an error, and `1e-3` a number unless `as_text`."""
     from ruamel.yaml import YAML, YAMLError
 
     try:
         if path.stat().st_size > MAX_YAML_BYTES:
             raise MohError(f"{path}: over {MAX_YAML_BYTES >> 10} KiB, so not a configuration file")
-        return YAML(typ="safe", pure=True).load(path)
+        return YAML(typ="base" if as_text else "safe", pure=True).load(path)
     except (YAMLError, OSError, ValueError, RecursionError) as error:
         # After a repeated key, the library goes on to advise how to turn the check off.
         raise MohError(f"{path}: {str(error).partition('To suppress')[0].strip()}") from None

@@ -2,15 +2,18 @@
 
 from functools import cache
 
-import yaml
-
+from moh_ros.errors import MohError
 from moh_ros.resources import shipped
+from moh_ros.schema import read_yaml
 
 
 @cache
 def instructions() -> dict[str, str]:
     """Each task's key and its text."""
-    return yaml.load(shipped("config/tasks.yaml").read_bytes(), yaml.BaseLoader)  # Every value stays text.
+    tasks = read_yaml(path := shipped("config/tasks.yaml"), as_text=True) or {}
+    if not isinstance(tasks, dict) or not all(isinstance(text, str) for text in tasks.values()):
+        raise MohError(f"{path}: each line should be `key: instruction`, with quotes around any brackets")
+    return tasks
 
 
 def instruction(task: str) -> str:

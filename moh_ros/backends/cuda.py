@@ -56,6 +56,7 @@ class CudaBackend:
             with self._arithmetic():
                 return overlapped(self.sampler, inputs, side)
 
+        log.info("Capturing the CUDA graphs. A first start also compiles the kernels, and takes longer")
         self.replay = Replay(workload, compute, text_buckets(workload.model.config.max_prompt_tokens))
 
     def run(self, inputs: Inputs) -> Outputs:

@@ -4,13 +4,14 @@ import torch
 
 from moh_ros.model.config import ModelConfig
 from moh_ros.model.model import MohModel, empty_model
+from moh_ros.progress import track
 
 
 def random_model(config: ModelConfig, seed: int = 0, device: str = "cpu") -> MohModel:
     """A model whose matrices are bfloat16, as a checkpoint's are. A GPU draws them, if there is one."""
     source = "cuda" if torch.cuda.is_available() else "cpu"
     generator, model, weights = torch.Generator(source).manual_seed(seed), empty_model(config), {}
-    for name, empty in model.state_dict().items():
+    for name, empty in track(model.state_dict().items(), "Drawing random weights"):
         matrix = name.endswith(".weight") and empty.ndim == 2
         bound = empty[0].numel() ** -0.5 if name.endswith(".weight") and empty.ndim > 1 else 0.1
         bound = 1.0 if name == "timing.modulation.bias" else bound  # Or the gates would all but shut the expert off.
