@@ -60,6 +60,8 @@ def _no_callback(_: object) -> None:
 class MohNode(Node):
     """A node that reports its `health` twice a second, and runs until it calls `finish`."""
 
+    priority = 0  # The real-time priority that its process takes, where it may.
+
     def __init__(self, name: str, **options: Any) -> None:
         # Undeclared names are let through to `Parameters`, which refuses them with the list of valid ones.
         super().__init__(name, allow_undeclared_parameters=True, **options)

@@ -1,6 +1,7 @@
 """Runs one node as a process."""
 
 import gc
+import os
 import signal
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -28,7 +29,10 @@ def spin(make_node: Callable[[], MohNode]) -> int:
     """Spin a node until it finishes, and return its exit status."""
     # rclpy's own handlers would end the context before the arm has been braked and the bag closed.
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    node, executor = make_node(), make_executor()
+    node = make_node()
+    if node.priority:
+        _raise_priority(node)
+    executor = make_executor()  # Its timer thread inherits the priority.
     _interrupt_on_signal(node, executor)
     gc.freeze()  # A full collection over the imported libraries would take several ticks.
     gc.enable()
@@ -41,6 +45,13 @@ def spin(make_node: Callable[[], MohNode]) -> int:
         executor.shutdown()
         node.destroy_node()
         rclpy.try_shutdown()
+
+
+def _raise_priority(node: MohNode) -> None:
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(node.priority))
+    except PermissionError:
+        node.get_logger().info(f"busy cores can delay ticks; `ulimit -r` {node.priority} allows real-time priority")
 
 
 def _interrupt_on_signal(node: MohNode, executor: Executor) -> None:

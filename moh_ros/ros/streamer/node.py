@@ -29,6 +29,8 @@ EXIT_TIMEOUT = 3.0
 
 
 class StreamerNode(MohNode):
+    priority = 20  # Under the controller manager's 50, and under the kernel's interrupt threads.
+
     def __init__(self, **options: Any) -> None:
         super().__init__("moh_streamer", **options)
         self._settings = Parameters(self, StreamerSettings, self._retune)

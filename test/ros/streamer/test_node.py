@@ -1,6 +1,7 @@
 """The streamer on real rclpy and DDS, between a stand-in for ros2_control and a scripted policy."""
 
 import json
+import os
 import random
 import signal
 from array import array
@@ -135,6 +136,7 @@ def test_autostart_moves_and_a_signal_is_a_limited_stop(ros, number):
     bench = Bench(ros)
     process = ros.spawn("moh_streamer", {"robot": str(bench.file), "autostart": True})
     bench.goes_on(0.2)
+    assert (os.sched_getscheduler(process.pid) == os.SCHED_FIFO) != ("ulimit -r" in process.output())
     process.send_signal(number)
     ros.until(lambda: process.poll() is not None)
     bench.falls_silent()
