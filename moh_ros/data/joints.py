@@ -29,7 +29,9 @@ class Freshness:
         """A message with a `lag`, in seconds, was too old on arrival to count as new."""
         self._heard, self._lag = now, 0.0
         if stamp_ns != self.stamp_ns or not stamp_ns:
-            self.stamp_ns, self._lag, self.renewed = stamp_ns, lag, self.renewed if lag else now
+            self.stamp_ns, self._lag = stamp_ns, lag
+            if not lag:
+                self.renewed = now
 
     def age(self, now: float) -> float:
         """Seconds; infinite before the first message."""
@@ -40,11 +42,11 @@ class Freshness:
             return None
         if self._heard == -math.inf:
             return "has never been received"
-        if now - self._heard <= timeout and self._lag:
+        if now - self._heard > timeout:
+            return f"has been silent for {now - self._heard:.2f} s"
+        if self._lag:
             return f"has fallen {self._lag:.2f} s behind the stamps of the joint states"
-        if now - self._heard <= timeout:
-            return f"has repeated one stamp for {self.age(now):.2f} s"
-        return f"has been silent for {now - self._heard:.2f} s"
+        return f"has repeated one stamp for {self.age(now):.2f} s"
 
 
 def stamp_ns(message: Any) -> int:

@@ -51,11 +51,8 @@ class JointReader:
 
 def _layout(data: bytes, message: JointState) -> Layout:
     """In CDR, a text is a count, its bytes and a zero. Counts align to 4 bytes, and doubles to 8 after the first 4."""
-    texts, positions, velocities = (
-        [message.header.frame_id, *message.name],
-        len(message.position),
-        len(message.velocity),
-    )
+    texts = [message.header.frame_id, *message.name]
+    positions, velocities = len(message.position), len(message.velocity)
     end = AFTER_STAMP + sum(4 + (len(text.encode()) + 4) // 4 * 4 for text in texts) + 2 * 4
     numbers = Struct(f"<4x iI {end + (4 - end) % 8 - AFTER_STAMP}x {positions}d I 4x {velocities}d")
     return Layout(data[AFTER_STAMP:end], tuple(message.name), (positions, velocities), numbers)

@@ -10,6 +10,7 @@ import tempfile
 from array import array
 from copy import deepcopy
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ from moh_ros.control.robot import load_robot
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
 from moh_ros.ros.bringup.launcher import ros_arguments
-from moh_ros.ros.remote import Remote
+from moh_ros.ros.remote import Remote, keep_private
 from moh_ros.tasks import instructions
 
 PATIENCE = 60
@@ -118,16 +119,12 @@ class Graph(Remote):
 
 
 @pytest.fixture
-def ros(monkeypatch, tmp_path):
-    monkeypatch.setenv("ROS_DOMAIN_ID", str(next(DOMAINS)))
-    monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
-    if os.environ.get("ROS_DISTRO") == "humble":
-        monkeypatch.setenv("ROS_LOCALHOST_ONLY", "1")
-    monkeypatch.delenv("ROS_STATIC_PEERS", raising=False)
-    monkeypatch.setenv("ROS_LOG_DIR", str(tmp_path / "log"))
-    graph = Graph(tmp_path)
-    yield graph
-    graph.close()
+def ros(tmp_path):
+    with patch.dict(os.environ, ROS_LOG_DIR=str(tmp_path / "log")):
+        keep_private(str(next(DOMAINS)))
+        graph = Graph(tmp_path)
+        yield graph
+        graph.close()
 
 
 @pytest.fixture(scope="session")
