@@ -30,7 +30,7 @@ MOH = [sys.executable, "-m", "moh_ros"]
 
 
 def write_checkpoint(folder: Path, size: int) -> None:
-    """A random π0.5 of about 10 million weights for each unit of `size`, with statistics and a tokenizer."""
+    """A random π0.5 of about 8 million weights for each unit of `size`, with statistics and a tokenizer."""
     import torch
     from safetensors.torch import save_file
     from sentencepiece import SentencePieceTrainer
@@ -113,7 +113,7 @@ def cases(size: int) -> Iterator[tuple[str, str, str | Callable[[], tuple[str, s
     yield "launch", f"an episode at speed {1 / size:g}", launch
     yield "report", "that bag", f"report rollout{size}cold --out report{size}.html"
     source = f"checkpoint{size} --tokenizer checkpoint{size}/tokenizer.model --cameras scene,wrist"
-    yield "import", f"{10 * size}M weights", f"import {source} model{size}RUN"
+    yield "import", f"{2 * size} layers", f"import {source} model{size}RUN"
     yield "export", "that model", f"export {model}"
     yield "bench", "that model", f"bench {model} --runs 5 --baseline none"
     yield "load_policy", f"demo, {side}² frames", partial(called, side)
