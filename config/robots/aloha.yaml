@@ -1,21 +1,21 @@
-# ALOHA: two ViperX 300 followers, each under interbotix_xsarm_ros_control. Never run on hardware.
+# ALOHA: two ViperX 300 followers, under aloha_bringup.launch.py of Interbotix/aloha. Never run on hardware.
 # Ranges are those of interbotix_ros_manipulators (aloha_vx300s.urdf.xacro), which allows 3.14 rad/s.
 # The maker publishes no acceleration or jerk. Those here, and the lower velocities, are our choice.
-# Raise the controller managers' update_rate from the maker's 10 Hz to 100.
+# Put both grippers in the current_based_position mode, as ALOHA's own scripts do: it limits the squeeze.
 version: 1
 name: aloha
 joint_states: [follower_left/joint_states, follower_right/joint_states]
 joint_prefixes: {follower_left: left_, follower_right: right_}  # Both drivers say "waist".
 
-cameras:
-  cam_high: {topic: cam_high/camera/color/image_rect_raw}
-  cam_left_wrist: {topic: cam_left_wrist/camera/color/image_rect_raw}
-  cam_right_wrist: {topic: cam_right_wrist/camera/color/image_rect_raw}
+cameras:  # Older RealSense drivers name a D405's topic image_rect_raw.
+  cam_high: {topic: cam_high/camera/color/image_raw}
+  cam_left_wrist: {topic: cam_left_wrist/camera/color/image_raw}
+  cam_right_wrist: {topic: cam_right_wrist/camera/color/image_raw}
 
 groups:
   left_arm:
-    controller: follower_left/arm_controller
-    output: joint_trajectory
+    controller: follower_left
+    output: interbotix_group
     joints:
       left_waist: &waist {min: -3.141, max: 3.141, velocity: 2, acceleration: 10, jerk: 1000}
       left_shoulder: &shoulder {min: -1.85, max: 1.256, velocity: 2, acceleration: 10, jerk: 1000}
@@ -24,16 +24,16 @@ groups:
       left_wrist_angle: &wrist_angle {min: -1.867, max: 2.234, velocity: 2, acceleration: 10, jerk: 1000}
       left_wrist_rotate: &wrist_rotate {min: -3.141, max: 3.141, velocity: 2, acceleration: 10, jerk: 1000}
   left_gripper:
-    controller: follower_left/gripper_controller
-    output: joint_trajectory
+    controller: follower_left
+    output: interbotix_single
     gripper: true
     joints:
-      # One finger, in metres. Models see 0 for shut and 1 for open.
-      left_left_finger: &finger {min: 0.021, max: 0.057, velocity: 0.15, acceleration: 3, jerk: 300,
-                                 model_name: left_gripper, scale: 27.778, offset: -0.5833}
+      # The servo's angle, from shut to open as in ALOHA's constants.py. Models see 0 to 1.
+      left_gripper: &gripper {min: 0.6197, max: 1.6214, velocity: 4, acceleration: 60, jerk: 6000, type: revolute,
+                              scale: 0.9983, offset: -0.61865}
   right_arm:
-    controller: follower_right/arm_controller
-    output: joint_trajectory
+    controller: follower_right
+    output: interbotix_group
     joints:
       right_waist: *waist
       right_shoulder: *shoulder
@@ -42,11 +42,11 @@ groups:
       right_wrist_angle: *wrist_angle
       right_wrist_rotate: *wrist_rotate
   right_gripper:
-    controller: follower_right/gripper_controller
-    output: joint_trajectory
+    controller: follower_right
+    output: interbotix_single
     gripper: true
     joints:
-      right_left_finger: {<<: *finger, model_name: right_gripper}
+      right_gripper: *gripper
 
 poses:
   home:

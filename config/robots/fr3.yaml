@@ -1,6 +1,7 @@
-# Franka FR3 with the Franka Hand, under franka_ros2. Never run on hardware.
-# Ranges are those of franka_description (robots/fr3/joint_limits.yaml). Franka allows 2.62 to 5.26 rad/s, less near
-# the end of a range, and 10 rad/s² and 5000 rad/s³ (libfranka, rate_limiting.h). The lower figures here are our choice.
+# Franka FR3 with the Franka Hand, under franka_ros2's franka_fr3_moveit_config. Never run on hardware.
+# Franka allows 2.62 to 5.26 rad/s, 10 rad/s² and 5000 rad/s³. The lower figures here are our choice.
+# It allows less velocity near the end of a range (libfranka, rate_limiting.h). These ranges end so early that a joint
+# which brakes at its acceleration stays under that bound. Higher velocities or accelerations need narrower ranges.
 version: 1
 name: fr3
 # The drivers' own topics. The merged /joint_states goes on repeating a driver that has died.
@@ -15,14 +16,16 @@ groups:
     controller: fr3_arm_controller  # On the effort interface, as in franka_fr3_moveit_config.
     output: joint_trajectory
     joints:
-      fr3_joint1: {min: -2.7437, max: 2.7437, velocity: 1.3, acceleration: 5, jerk: 500}
-      fr3_joint2: {min: -1.7837, max: 1.7837, velocity: 1.3, acceleration: 5, jerk: 500}
-      fr3_joint3: {min: -2.9007, max: 2.9007, velocity: 1.3, acceleration: 5, jerk: 500}
-      fr3_joint4: {min: -3.0421, max: -0.1518, velocity: 1.3, acceleration: 5, jerk: 500}
-      fr3_joint5: {min: -2.8065, max: 2.8065, velocity: 2.0, acceleration: 8, jerk: 800}
-      fr3_joint6: {min: 0.5445, max: 4.5169, velocity: 2.0, acceleration: 8, jerk: 800}
-      fr3_joint7: {min: -3.0159, max: 3.0159, velocity: 2.0, acceleration: 8, jerk: 800}
+      fr3_joint1: {min: -2.68, max: 2.68, velocity: 1.3, acceleration: 5, jerk: 500}
+      fr3_joint2: {min: -1.5, max: 1.5, velocity: 1.3, acceleration: 5, jerk: 500}
+      fr3_joint3: {min: -2.73, max: 2.73, velocity: 1.3, acceleration: 5, jerk: 500}
+      fr3_joint4: {min: -2.87, max: -0.32, velocity: 1.3, acceleration: 5, jerk: 500}
+      fr3_joint5: {min: -2.78, max: 2.78, velocity: 2.0, acceleration: 8, jerk: 800}
+      fr3_joint6: {min: 0.82, max: 4.24, velocity: 2.0, acceleration: 8, jerk: 800}
+      fr3_joint7: {min: -2.99, max: 2.99, velocity: 2.0, acceleration: 8, jerk: 800}
   gripper:
+    # The hand lets go of an object that is wider than its goal by more than default_grasp_epsilon.outer, 5 mm as
+    # shipped. Raise that to 0.08 in franka_gripper_node.yaml, and restart the node.
     controller: franka_gripper
     output: gripper_command
     topic: franka_gripper/gripper_action

@@ -1,4 +1,4 @@
-# Universal Robots UR5e, under ur_robot_driver, without a gripper. Never run on hardware.
+# Universal Robots UR5e, under ur_robot_driver up to Kilted, without a gripper. Never run on hardware.
 # Ranges are those of Universal_Robots_ROS2_Description (config/ur5e/joint_limits.yaml), which allows 3.14 rad/s.
 # The maker publishes no acceleration or jerk. Those here, and the lower velocities, are our choice.
 version: 1
@@ -10,7 +10,7 @@ cameras:
 
 groups:
   arm:
-    controller: scaled_joint_trajectory_controller
+    controller: scaled_joint_trajectory_controller  # Active only while the robot's External Control program runs.
     output: joint_trajectory
     joints:
       shoulder_pan_joint: {min: -6.283, max: 6.283, velocity: 1.0, acceleration: 4, jerk: 200}

@@ -21,9 +21,9 @@ class Limits:
         self.velocity, self.acceleration = robot.limit("velocity"), robot.limit("acceleration")
         self.jerk = robot.limit("jerk")
         self.span = self.upper - self.lower
-        self.following_error = np.where(self.grippers, np.inf, robot.safety.following_error)
-        self._max_step = np.where(self.grippers, np.inf, robot.safety.max_step)
-        self._action_tolerance = np.where(self.grippers, self.span / 2, robot.safety.range_tolerance)
+        self.following_error = np.where(self.grippers, np.inf, robot.distance("following_error"))
+        self._max_step = np.where(self.grippers, np.inf, robot.distance("max_step"))
+        self._action_tolerance = np.where(self.grippers, self.span / 2, robot.distance("range_tolerance"))
         self._pose_tolerance = np.where(self.grippers, self.span / 2, POSE_TOLERANCE)
 
     def clip(self, positions: Array) -> Array:

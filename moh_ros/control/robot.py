@@ -1,5 +1,6 @@
 """The robot file: cameras, joints, controllers, limits, and how its units relate to a model's."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,8 +8,17 @@ from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from moh_ros.control.inheritance import inherit, upgraded_base
 from moh_ros.control.units import Units
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
@@ -18,7 +28,25 @@ from moh_ros.schema import Record, read_yaml
 FOLDER = "config/robots"
 
 Array = NDArray[np.float64]
-Output = Literal["forward_position", "joint_trajectory", "gripper_command", "parallel_gripper_command"]
+Output = Literal[
+    "forward_position",
+    "joint_trajectory",
+    "gripper_command",
+    "parallel_gripper_command",
+    "interbotix_group",
+    "interbotix_single",
+]
+
+COMMAND_TOPICS: dict[Output, str] = {  # Under a group's `controller`.
+    "forward_position": "commands",
+    "joint_trajectory": "joint_trajectory",
+    "gripper_command": "gripper_cmd",
+    "parallel_gripper_command": "gripper_cmd",
+    "interbotix_group": "commands/joint_group",
+    "interbotix_single": "commands/joint_single",
+}
+REVOLUTE_DISTANCES = {"following_error": 0.2, "max_step": 0.8, "range_tolerance": 0.3}  # Radians.
+SHORT_RANGE = 1.5  # Hardly any arm joint turns fewer radians than this, or slides more metres.
 
 
 def _not_a_flag(value: object) -> object:
@@ -55,12 +83,13 @@ class Crop(Section):
 
 
 class Camera(Section):
-    """A frame is cropped, then turned clockwise by `rotate` degrees."""
+    """A frame is cropped, then turned clockwise by `rotate` degrees. With `own_clock`, its stamps tell no age."""
 
     topic: RosName
     compressed: bool = False
     crop: Crop | None = None
     rotate: Annotated[Literal[0, 90, 180, 270], Whole] = 0
+    own_clock: bool = False
 
 
 class Joint(Section):
@@ -77,6 +106,15 @@ class Joint(Section):
     sign: Annotated[Literal[1, -1], Whole] = 1
     scale: Positive = 1.0
     offset: Number = 0.0
+    type: Literal["revolute", "prismatic"] = Field(None, validate_default=True)  # type: ignore[assignment]
+    gripper: bool = False
+
+    @field_validator("type", mode="before")
+    @classmethod
+    def _type_from_range(cls, value: object, info: ValidationInfo) -> object:
+        """Settled on reading, so that a joint keeps its type when a file narrows the range of its base."""
+        span = info.data.get("max", 0) - info.data.get("min", 0)
+        return ("prismatic" if span <= SHORT_RANGE else "revolute") if value is None else value
 
     @model_validator(mode="after")
     def _check(self) -> "Joint":
@@ -94,11 +132,14 @@ class Group(Section):
     check_controller: bool = True
     gripper: bool = False
     max_effort: Number = Field(0.0, ge=0)
+    joint_group: str = Field(
+        "arm", min_length=1
+    )  # What an Interbotix driver calls the joints of an `interbotix_group`.
     joints: dict[str, Joint] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _check(self) -> "Group":
-        if self.is_action and len(self.joints) != 1:
+        if (self.is_action or self.output == "interbotix_single") and len(self.joints) != 1:
             raise ValueError(f"{self.output} takes exactly one joint, not {', '.join(self.joints)}")
         return self
 
@@ -114,8 +155,7 @@ class Group(Section):
     @property
     def command_topic(self) -> str:
         """The topic, or the action, that takes the commands."""
-        usual = {"forward_position": "commands", "joint_trajectory": "joint_trajectory"}
-        return self.topic or f"{self.controller}/{usual.get(self.output, 'gripper_cmd')}"
+        return self.topic or f"{self.controller}/{COMMAND_TOPICS[self.output]}"
 
 
 class Training(Section):
@@ -137,11 +177,11 @@ class Timeouts(Section):
 
 
 class Safety(Section):
-    """Bounds on arm joints, in their own units."""
+    """Bounds on arm joints, in their own units. `Robot.distance` gives the distances, with their defaults."""
 
-    following_error: Positive = 0.2
-    max_step: Positive = 0.8
-    range_tolerance: Positive = 0.3
+    following_error: Positive | None = None
+    max_step: Positive | None = None
+    range_tolerance: Positive | None = None
     home_speed: Positive = Field(default=0.2, le=1)
 
 
@@ -199,11 +239,24 @@ class Robot(Section):
     @property
     def grippers(self) -> NDArray[np.bool_]:
         """(joints,) which are grippers."""
-        return np.array([group.is_gripper for group in self.groups.values() for _ in group.joints])
+        return np.array(
+            [group.is_gripper or joint.gripper for group in self.groups.values() for joint in group.joints.values()]
+        )
 
     def limit(self, kind: Literal["min", "max", "velocity", "acceleration", "jerk"]) -> Array:
         """(joints,) one limit of every joint."""
         return np.array([getattr(joint, kind) for joint in self.joints.values()])
+
+    def distance(self, name: Literal["following_error", "max_step", "range_tolerance"]) -> Array:
+        """(joints,) one distance under `safety`: the file's value, or else the default for each joint's type.
+
+        A prismatic joint gets the share of its range, counted up to a metre, that a revolute one gets of half a turn.
+        """
+        if (written := getattr(self.safety, name)) is not None:
+            return np.full(len(self.joints), written)
+        is_prismatic = [joint.type == "prismatic" for joint in self.joints.values()]
+        share = np.minimum(self.limit("max") - self.limit("min"), 1.0) / math.pi
+        return REVOLUTE_DISTANCES[name] * np.where(is_prismatic, share, 1.0)
 
     def columns(self, group: Group) -> slice:
         """Where a group's joints lie in a vector of all joints."""
@@ -262,16 +315,8 @@ def load_robot(name_or_path: str | Path) -> Robot:
         base, names = data.pop("base"), sorted(file.stem for file in shipped(FOLDER).glob("*.yaml"))
         if base not in names:
             raise MohError(f"{path}: {UnknownNameError('base', base, names)}")
-        data = _overlay(load_robot(base).model_dump(), data)
+        data = inherit(load_robot(upgraded_base(base, data)).model_dump(), data, path)
     return Robot.parse(data, path)
-
-
-def _overlay(base: object, changes: object) -> object:
-    """Mappings are merged key by key, and null removes a key."""
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
-        return changes
-    merged = base | {key: _overlay(base.get(key), value) for key, value in changes.items()}
-    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _repeated(names: Iterable[str]) -> str:

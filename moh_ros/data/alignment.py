@@ -189,9 +189,10 @@ class _Replay:
             at, after = index.reshape(2, -1)
             previous[:, columns], due[:, columns] = positions[at], positions[after]
             spans.append(span)
-            adrift = (np.abs(measured[:, columns] - positions[at]) > self._robot.safety.following_error).any(1)
+            tolerated = np.where(self._robot.grippers, np.inf, self._robot.distance("following_error"))[columns]
+            adrift = (np.abs(measured[:, columns] - positions[at]) > tolerated).any(1)
             adrift &= (idle[at] > _SETTLING_NS) & (times > span[0])
-            if adrift.any() and not group.is_gripper:
+            if adrift.any():
                 raise MohError(f"a gap at {self._seconds(times[adrift.argmax()]):.2f} s: {name} moves without {topic}")
             if not np.isfinite(positions).all():
                 raise MohError(f"{topic} holds a value that is not finite")

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from moh_ros.control.robot import Robot, load_robot
@@ -97,7 +98,7 @@ def test_a_file_may_change_a_shipped_one(load):
 
 
 def test_an_unknown_robot_lists_the_shipped_ones():
-    with pytest.raises(MohError, match="aloha, fr3, sim, sim_trajectory, so101, ur5e"):
+    with pytest.raises(MohError, match=r"aloha, .*fr3, sim, .*so101, .*ur5e"):
         load_robot("panda")
 
 
@@ -133,4 +134,21 @@ def test_a_model_without_an_embodiment_never_drives(load):
 def test_two_arms_of_one_make_keep_their_own_joint_names():
     robot = load_robot("aloha")
     assert [robot.prefix(topic) for topic in robot.joint_states] == ["left_", "right_"]
-    assert robot.controller_joints(robot.groups["left_gripper"]) == ["left_finger"]
+    assert robot.controller_joints(robot.groups["left_gripper"]) == ["gripper"]
+    assert [robot.groups[name].command_topic for name in ("right_arm", "right_gripper")] == [
+        "follower_right/commands/joint_group",
+        "follower_right/commands/joint_single",
+    ]
+
+
+RAIL = "{min: 0, max: 0.5, velocity: 0.2, acceleration: 1, jerk: 100}"
+
+
+def test_default_distances_follow_a_joints_type_also_over_a_base_and_through_a_bag(load):
+    long_rail = RAIL.replace("0.5", "4, type: prismatic")
+    joints = f"elbow_joint: {{min: 1.4, max: 1.7}}, lift: {RAIL}, rail: {long_rail}"
+    robot = load(f"base: ur5e\ngroups: {{arm: {{joints: {{{joints}}}}}}}\nsafety: {{max_step: 0.8}}")
+    for copy in robot, Robot.parse(json.loads(robot.model_dump_json()), "bag"):
+        assert copy.distance("following_error") == pytest.approx([0.2] * 6 + [0.032, 0.064], abs=5e-4)
+        assert copy.distance("range_tolerance") == pytest.approx([0.3] * 6 + [0.048, 0.095], abs=5e-4)
+        assert np.array_equal(copy.distance("max_step"), [0.8] * 8)
