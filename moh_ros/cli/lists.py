@@ -8,6 +8,8 @@ def names(text: str | None) -> tuple[str, ...] | None:
 
 
 def integers(text: str | None, flag: str) -> tuple[int, ...] | None:
+    if text is not None and text.strip().lower() == "none":
+        return ()
     try:
         return None if text is None else tuple(map(int, names(text) or ()))
     except ValueError:

@@ -41,10 +41,12 @@ class Normalizer:
         self._delta = list(manifest.delta_dims)
         self._state_centre, self._state_scale = np.array(manifest.state.centre[0]), np.array(manifest.state.scale[0])
         self._centre, self._scale = np.array(manifest.actions.centre), np.array(manifest.actions.scale)
+        limits = [manifest.state_limits.get(dim, (-np.inf, np.inf)) for dim in range(manifest.state.dims)]
+        self._state_low, self._state_high = np.transpose(limits)
 
     def state(self, state: ArrayLike) -> NDArray[np.float64]:
         """(..., S), normalised but not padded."""
-        return (self._seen(state) - self._state_centre) / self._state_scale
+        return (self._seen(state).clip(self._state_low, self._state_high) - self._state_centre) / self._state_scale
 
     def actions(self, actions: ArrayLike, state: ArrayLike) -> NDArray[np.float64]:
         """Absolute actions (..., H, D), normalised but not padded."""

@@ -88,6 +88,9 @@ class Manifest(Record):
     delta_dims: tuple[NonNegativeInt, ...] = Field(
         default=(), description="Actions that are relative to the same state entry."
     )
+    state_limits: dict[NonNegativeInt, tuple[float, float]] = Field(
+        default_factory=dict, description="For state entries that hardly varied: the range that they are clipped to."
+    )
     embodiment: Embodiment | None = None
     resize: Resize = "antialiased"
     joint_space: Literal["robot", "pi_aloha"] = Field(
@@ -110,6 +113,8 @@ class Manifest(Record):
             raise ValueError(f"statistics need one row or, for actions, one for each of {model.chunk_steps} steps")
         if len(set(self.delta_dims)) < len(self.delta_dims) or max(self.delta_dims, default=-1) >= min(state, actions):
             raise ValueError(f"delta_dims must be distinct and from 0 to {min(state, actions) - 1}")
+        if any(dim >= state or low > high for dim, (low, high) in self.state_limits.items()):
+            raise ValueError(f"state_limits need entries from 0 to {state - 1}, each with its lower limit first")
         if self.joint_space == "pi_aloha" and not state == actions == aloha.DIMS:
             raise ValueError(f"ALOHA has {aloha.DIMS} state and action dimensions, not {state} and {actions}")
         return self

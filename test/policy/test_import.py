@@ -200,7 +200,7 @@ def test_wrong_options_are_named(checkpoint, tmp_path):
         ({"preset": "libero"}, "unknown preset 'libero'; valid: pi05_moh_libero"),
         ({"preset": "pi0_libero"}, "not for pi05 without a gate.*valid: pi05_libero, pi05_droid"),
         ({"preset": "pi05_libero"}, r"has \(7, 7\) state and action dimensions, but preset pi05_libero \(8, 7\)"),
-        ({"preset": "pi05_libero", "cameras": ("wrist", "scene")}, "in that order"),
+        ({"preset": "pi05_libero", "cameras": ("wrist",)}, "must rename scene,wrist"),
         ({"preset": "base", **ARM}, "must not drive an arm"),
     ]:
         refused(made, fault, **options)
@@ -208,3 +208,25 @@ def test_wrong_options_are_named(checkpoint, tmp_path):
 
 def test_a_tokenizer_of_another_model_is_refused(checkpoint):
     refused(checkpoint(vocabulary=20), "pieces, but the model has 20")
+
+
+@pytest.mark.parametrize(
+    ("tensor", "config", "name"),
+    [
+        ("model.encoder_latent_input_proj.weight", None, "of ACT"),
+        ("model.vlm_with_expert.lm_expert.norm.weight", None, "of SmolVLA"),
+        ("diffusion.unet.final_conv.1.bias", None, "of Diffusion Policy"),
+        ("model.paligemma_with_expert.paligemma.lm_head.weight", None, "of π0-FAST"),
+        ("encoder.weight", None, r"of another model \(its first tensor is encoder.weight"),
+        ("weight", {"type": "act", "input_features": {}}, "of ACT"),
+        ("weight", {"type": "xvla", "input_features": {}}, "of xvla"),
+        ("weight", {"architectures": ["OpenVLAForActionPrediction"], "model_type": "openvla"}, "of OpenVLA"),
+    ],
+)
+def test_another_model_is_refused_by_name(checkpoint, tensor, config, name):
+    made = checkpoint()
+    made.tensors = {tensor: torch.ones(2)}
+    made.save()
+    if config:
+        (made.folder / "config.json").write_text(json.dumps(config))
+    refused(made, f"is a checkpoint {name}")

@@ -10,11 +10,14 @@ from torch.nn import functional as F
 
 from moh_ros import MohError, load_policy
 from moh_ros.model.ops import Ops
+from moh_ros.policy.checkpoints.processors import STATE_PROMPT_STEP
 from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import read_manifest
 from moh_ros.policy.prompt import read_tokenizer
 
 ROWS = {"mean": 1.0, "std": 4.0, "min": -6.0, "max": 10.0, "q01": -1.7, "q99": 2.3, "q10": 0.0, "q90": 1.0}
+NAMES = {"action_feature_names": ["pan.pos", "lift.pos", "gripper.pos"]}
+ARM = {"rate": 30, "action_space": "joint_position"}
 FRAME = np.random.default_rng(0).integers(0, 256, (60, 120, 3), np.uint8)
 
 
@@ -138,6 +141,61 @@ def test_renamed_cameras_and_relative_actions(lerobot):
     assert (read_manifest(made.bundle).cameras, read_manifest(made.bundle).delta_dims) == (("up",), (0, 2))
 
 
+@pytest.mark.parametrize(
+    ("given", "joints"),
+    [
+        (None, "pan lift gripper"),
+        ("gripper lift pan", "pan lift gripper"),
+        ("Lift_joint arm_pan_joint finger", "arm_pan_joint Lift_joint finger"),
+        ("j1 j2 gripper", "j1 j2 gripper"),
+    ],
+)
+@pytest.mark.parametrize("with_state", [False, True])
+def test_joints_are_put_in_the_checkpoints_order(lerobot, given, joints, with_state):
+    (made := lerobot()).config.update(NAMES)
+    given = given and tuple(given.split())
+    made.run(**ARM, joints=given, state_joints=given if with_state else None)
+    embodiment = read_manifest(made.bundle).embodiment
+    assert [action.joint for action in embodiment.actions] == joints.split() and embodiment.state == embodiment.actions
+
+
+def test_names_tell_a_velocity_and_nested_ones_tell_nothing(lerobot, tmp_path):
+    (made := lerobot()).config["action_feature_names"] = ["pan.pos", "lift.pos", "x.vel"]
+    made.run(**ARM)
+    assert [action.quantity for action in read_manifest(made.bundle).embodiment.actions][1:] == ["position", "velocity"]
+    made.config["action_feature_names"] = ["motors"]
+    made.run(bundle=tmp_path / "nested", **ARM, joints=("c", "b", "a"))
+    assert read_manifest(tmp_path / "nested").embodiment.actions[0].joint == "c"
+
+
+def test_cameras_are_renamed_by_what_they_are(lerobot):
+    (made := lerobot()).run(cameras=("overhead", "hand"))
+    assert read_manifest(made.bundle).cameras == ("hand", "overhead")
+
+
+@pytest.mark.parametrize("setting", [{"features": {}}, {"normalize_observation_keys": ["observation.effort"]}])
+def test_a_state_that_the_normaliser_does_not_list_stays_as_it_is(lerobot, setting):
+    (made := lerobot()).steps["normalizer_processor"].update(setting)
+    made.run()
+    manifest = read_manifest(made.bundle)
+    assert manifest.state.scale == ((1, 1, 1),) and manifest.actions.scale[0] == pytest.approx([2, 2, 2])
+
+
+def test_settings_of_a_fork_are_named(lerobot):
+    made = lerobot()
+    made.config.update(optimizer_lr=1e-5, n_action_steps=5, tactile=True)
+    made.steps["tokenizer_processor"].update(padding_side="right", lower_case=True)
+    assert "Warning: ignored lower_case, tactile, which" in made.run()
+
+
+def test_a_saved_tokenizer_is_used(lerobot, tokenizer):
+    (made := lerobot()).steps["tokenizer_processor"]["tokenizer_name"] = "tokenizer"
+    (made.folder / "tokenizer").mkdir(parents=True)
+    (made.folder / "tokenizer/tokenizer.model").write_bytes(tokenizer.read_bytes())
+    made.run(tokenizer=None)
+    assert (made.bundle / "tokenizer.model").read_bytes() == tokenizer.read_bytes()
+
+
 def test_a_model_without_statistics_drives_no_arm(lerobot):
     made = lerobot()
     made.statistics.clear()
@@ -151,11 +209,25 @@ def test_a_model_without_statistics_drives_no_arm(lerobot):
     [
         (lambda made: made.statistics.pop("action.q99"), {}, "need action.q01 and action.q99"),
         (lambda made: made.steps.update(image_crop_resize_processor={}), {}, "'image_crop_resize_processor' has no"),
-        (lambda made: made.config.update(type="smolvla"), {}, "type: Input should be 'pi0' or 'pi05'"),
+        (lambda made: made.config.update(type="smolvla"), {}, "is a checkpoint of SmolVLA"),
+        (lambda made: made.config.update(type="pi0"), {}, "describes pi0, but the weights are those of pi05"),
+        (lambda made: made.config.update(use_relative_actions=True), {}, "has no such step on"),
+        (lambda made: made.steps.update({STATE_PROMPT_STEP: {"include_state_in_prompt": False}}), {}, "is off"),
+        (
+            lambda made: setattr(made, "steps", {STATE_PROMPT_STEP: {}} | made.steps),
+            {},
+            "before 'normalizer_processor'",
+        ),
+        (
+            lambda made: made.steps["tokenizer_processor"].update(tokenizer_name="t5"),
+            {"tokenizer": None},
+            "tokenizer t5",
+        ),
+        (lambda made: made.config.update(NAMES), ARM | {"joints": ("a", "pan", "b")}, "own order, which is pan.pos,"),
+        (lambda made: made.config.update(NAMES), ARM | {"joints": ("pan", "lift")}, "names 2 joints"),
         (lambda made: made.config.update(use_visual_memory=True), {}, "use_visual_memory"),
         (lambda made: made.config.update(max_period=2), {}, "max_period"),
         (lambda made: made.config.update(text_tokenizer_name="own"), {"tokenizer": None}, "tokenizer own; name it"),
-        (id, {"cameras": ("top", "wrist")}, "must rename wrist,top in that order"),
         (id, {"cameras": ("one",)}, "must rename wrist,top"),
         (id, {"preset": "pi05_libero"}, "drop --preset"),
         (id, {"lerobot": "0.3"}, "valid: 0.4, 0.5"),

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.tasks import instruction
 
 BACKENDS = {"bf16": ("onnx", "tensorrt"), "fp8": ("cuda", "tensorrt")}  # The first of each is its default.
 
@@ -19,7 +20,7 @@ def command(
     precision: Annotated[str, Option(help="Of the products on a GPU: bf16 or fp8.")] = "bf16",
     data: Annotated[list[Path] | None, Option(help="Bags, datasets or folders of them, to calibrate fp8 on.")] = None,
     robot: Annotated[str | None, Option(help="The robot file, if it masks cameras or the data lacks it.")] = None,
-    task: Annotated[str | None, Option(help="The instruction of every episode, in place of its own.")] = None,
+    task: Annotated[str | None, Option(help="A task's key or an instruction, in place of each episode's.")] = None,
     samples: Annotated[int, Option(min=8, max=4096, help="Observations to use; a third are held out.")] = 96,
 ) -> None:
     """Export a model ahead of its first launch, or calibrate it for FP8."""
@@ -54,7 +55,8 @@ def command(
         from moh_ros.data.discovery import find_sources
         from moh_ros.training.quantization import calibrate
 
-        print(calibrate(bundle, codec, find_sources([*data, *(more_data or ())], arm, task), backend, samples))
+        sources = find_sources([*data, *(more_data or ())], arm, task and instruction(task))
+        print(calibrate(bundle, codec, sources, backend, samples))
         print(f"Wrote {bundle.folder / CALIBRATION_FILE}")
     workload = make_workload(bundle, len(codec.cameras), precision)
     stored_reference(workload)

@@ -16,7 +16,7 @@ def command(
     cameras: Annotated[str | None, Option(help="Names in the model's order; - for a slot always masked.")] = None,
     horizons: Annotated[str | None, Option(help="Such as 3,6,9.")] = None,
     state_in_prompt: Annotated[bool | None, Option(help="Whether the prompt holds the state.")] = None,
-    delta_dims: Annotated[str | None, Option(help="Action dimensions that are relative to the state.")] = None,
+    delta_dims: Annotated[str | None, Option(help="Action dimensions that are relative to the state, or none.")] = None,
     rope: Annotated[str | None, Option(help="bf16 if trained in PyTorch (the default), exact if in JAX.")] = None,
     stats: Annotated[Path | None, Option(help="The norm_stats.json, if the checkpoint has not just one.")] = None,
     lerobot: Annotated[str | None, Option(help="The LeRobot that trained it: 0.4, or 0.5 for any later.")] = None,

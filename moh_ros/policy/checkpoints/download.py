@@ -1,26 +1,42 @@
 """Fetches a checkpoint from the Hugging Face Hub, and PaliGemma's tokenizer."""
 
 import logging
+import os
 import re
+import shutil
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from urllib.request import urlopen
 
 from moh_ros.errors import MohError
+from moh_ros.policy.checkpoints.foreign import check_folder
+from moh_ros.policy.checkpoints.openpi import STATISTICS_FILE
 from moh_ros.policy.checkpoints.weights import WEIGHT_FILES
 from moh_ros.policy.prompt import read_tokenizer
 from moh_ros.resources import user_cache
 
 TOKENIZER_URL = "https://storage.googleapis.com/big_vision/paligemma_tokenizer.model"
 HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?(?:@(\S+))?")
-HUB_FILES = (*WEIGHT_FILES, "config.json", "train_config.json", "policy_p*processor*", "assets/*norm_stats.json")
+SMALL_FILES = (
+    "*config.json",
+    "policy_p*processor*",
+    f"assets/*{STATISTICS_FILE}",
+    STATISTICS_FILE,
+    "tokenizer/*.model",
+)
 
 log = logging.getLogger(__name__)
 
 
-def locate(source: str | Path) -> Path:
-    """A path that exists, or else the download of `[hf://]owner/name[/folder][@revision]`."""
+def locate(source: str | Path, destination: Path, check: Callable[[Path], None]) -> Path:
+    """A path that exists, or else the download of `[hf://]owner/name[/folder][@revision]`.
+
+    The weights are fetched last: once `check` has passed the folder of the other files, and only if there is room for
+    them and for a bundle at `destination`.
+    """
     path = Path(source).expanduser()
     if source and path.exists():
         return path
@@ -28,23 +44,56 @@ def locate(source: str | Path) -> Path:
     # A slip in a relative path must not fetch a stranger's model.
     if isinstance(source, Path) or not name or (not source.startswith("hf://") and Path(path.parts[0]).exists()):
         raise MohError(f"{source} does not exist; for a Hugging Face repository, write hf://owner/name")
-    return _download(name[1], PurePosixPath(name[2].lstrip("/")), name[3])
-
-
-def _download(repository: str, inside: PurePosixPath, revision: str | None) -> Path:
-    from huggingface_hub import HfApi, snapshot_download
-
+    repository, inside = name[1], PurePosixPath(name[2].lstrip("/"))
     log.info("Fetching %s from the Hugging Face Hub", repository / inside)
+    small = [*(inside / pattern for pattern in SMALL_FILES), inside.parent / STATISTICS_FILE]
+    snapshot = _download(repository, name[3], small)
+    check_folder(folder := snapshot / inside)
+    if not any((folder / file).is_file() for file in WEIGHT_FILES):
+        size = _weights_size(repository, snapshot.name, inside)  # A snapshot is named by its commit.
+        _check_room(size, snapshot, destination)
+        check(folder)
+        _download(repository, snapshot.name, [inside / file for file in WEIGHT_FILES])
+    return folder
+
+
+@contextmanager
+def _hub_errors(repository: str) -> Iterator[None]:
     try:
-        patterns = [str(inside / name) for name in HUB_FILES]
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns)) / inside
-        if any((folder / name).is_file() for name in WEIGHT_FILES):
-            return folder
-        files = map(PurePosixPath, HfApi().list_repo_files(repository, revision=revision))
+        yield
     except Exception as error:  # The client's errors have no common base across its releases.
         raise MohError(f"{repository} is no path here, and the Hugging Face Hub did not give it: {error}") from None
-    found = ", ".join(str(repository / file.parent) for file in files if file.name in WEIGHT_FILES)
-    raise MohError(f"{repository / inside} holds no {' or '.join(WEIGHT_FILES)}; valid: {found or 'none'}")
+
+
+def _download(repository: str, revision: str | None, patterns: list[PurePosixPath]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    with _hub_errors(repository):
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=list(map(str, patterns))))
+
+
+def _weights_size(repository: str, revision: str, inside: PurePosixPath) -> int:
+    from huggingface_hub import HfApi
+
+    with _hub_errors(repository):
+        entries = HfApi().list_repo_tree(repository, revision=revision, recursive=True)
+        sizes = {PurePosixPath(entry.path): getattr(entry, "size", 0) for entry in entries}
+    weights = [path for path in sizes if path.name in WEIGHT_FILES]
+    if not any(path.parent == inside for path in weights):
+        found = ", ".join(str(repository / path.parent) for path in weights)
+        raise MohError(f"{repository / inside} holds no {' or '.join(WEIGHT_FILES)}; valid: {found or 'none'}")
+    return sum(sizes[path] for path in weights if path.parent == inside)
+
+
+def _check_room(size: int, *folders: Path) -> None:
+    """Each of `folders`, which need not exist yet, is to take `size` bytes."""
+    places = [next(path for path in (folder, *folder.absolute().parents) if path.exists()) for folder in folders]
+    for place in places:
+        needed = size * sum(other.stat().st_dev == place.stat().st_dev for other in places)
+        if not place.is_dir() or not os.access(place, os.W_OK):
+            raise MohError(f"{place} is no folder that can be written")
+        if (free := shutil.disk_usage(place).free) < needed:
+            raise MohError(f"the import needs {needed / 1e9:.1f} GB on the disk of {place}, which has {free / 1e9:.1f}")
 
 
 def fetch_tokenizer() -> Path:

@@ -1,57 +1,59 @@
 """The files that LeRobot keeps beside a π0 or π0.5: its configuration, and its two pipelines of processors."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt
 from torch import Tensor
 
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.policy.bundle import read_safetensors
-from moh_ros.policy.checkpoints.facts import Facts, Foreign
-from moh_ros.policy.manifest import Scaling, read_json
+from moh_ros.model.config import ModelConfig
+from moh_ros.policy.checkpoints.facts import Facts, Foreign, NormStatistics
+from moh_ros.policy.checkpoints.options import ImportOptions
+from moh_ros.policy.checkpoints.processors import ACTION, RELATIVE_STEPS, STATE, STATE_PROMPT_STEP, Feature, Pipeline
+from moh_ros.policy.manifest import read_json
 
 RELEASES = ("0.4", "0.5")  # The second stands for later ones too.
-STATE, ACTION, IMAGES = "observation.state", "action", "observation.images."
-MODES = {
-    "MEAN_STD": ("mean", "std"),
-    "MIN_MAX": ("min", "max"),
-    "QUANTILES": ("q01", "q99"),
-    "QUANTILE10": ("q10", "q90"),
-}
+IMAGES = "observation.images."
+SOURCE = "LeRobot's files"
 
-_RELATIVE = ("relative_actions_processor", "delta_actions_processor")
-_KNOWN_STEPS = (
-    *_RELATIVE,
-    "absolute_actions_processor",
-    "device_processor",
-    "normalizer_processor",
-    "pi05_prepare_state_tokenizer_processor_step",
-    "pi0_new_line_processor",
-    "rename_observations_processor",
-    "to_batch_processor",
-    "tokenizer_processor",
-    "unnormalizer_processor",
+# The beginnings of the names of the settings that cannot change a chunk, by the reason.
+_WITHOUT_EFFECT = (
+    *("paligemma_variant", "action_expert_variant", "max_action_dim", "image_resolution"),  # The tensors tell.
+    *("normalization_mapping", "relative_exclude_joints"),  # The processors tell, and they are what ran.
+    *("n_obs_steps", "empty_cameras", "memory_"),  # Unread, masked, or of a memory that is off.
+    *("n_action_steps", "rtc_"),  # How much of a chunk is executed, and how it joins the last: the executor's job.
+    *(
+        "optimizer_",
+        "scheduler_",
+        "time_sampling_",
+        "freeze_",
+        "train_expert_only",
+        "gradient_",
+        "use_peft",
+    ),  # Training.
+    *("device", "use_amp", "compile_"),  # Speed.
+    *("push_to_hub", "repo_id", "private", "tags", "license", "pretrained_"),  # Publishing.
 )
 
 
-class _Feature(Foreign):
-    type: str
-    shape: tuple[PositiveInt, ...] = Field(min_length=1)
-
-
 class _Config(Foreign):
+    model_config = ConfigDict(extra="allow")
+
     type: Literal["pi0", "pi05"]
-    input_features: dict[str, _Feature]
-    output_features: dict[str, _Feature]
+    input_features: dict[str, Feature] | None
+    output_features: dict[str, Feature] | None
     chunk_size: PositiveInt
     dtype: str = "float32"
     max_state_dim: PositiveInt = 32
     num_inference_steps: PositiveInt = 10
     text_tokenizer_name: str = "paligemma"
+    tokenizer_max_length: PositiveInt | None = None
     use_relative_actions: bool | None = None  # Written since 0.5.1.
+    action_feature_names: list[object] | None = None
     # Other values of these make a model that ours is not.
     min_period: float = Field(default=0.004, ge=0.004, le=0.004)
     max_period: float = Field(default=4.0, ge=4.0, le=4.0)
@@ -59,106 +61,61 @@ class _Config(Foreign):
     use_proprioceptive_memory: Literal[False] = False
 
 
-class _Settings(Foreign):
-    """Those that we read, of any step."""
-
-    rename_map: dict[str, str] = Field(default_factory=dict)
-    norm_map: dict[str, str] = Field(default_factory=dict)
-    eps: float = 1e-8
-    max_length: PositiveInt | None = None
-    enabled: bool = False
-    exclude_joints: list[str] = Field(default_factory=list)
-    action_names: list[str] | None = None
-
-
-class _Step(Foreign):
-    registry_name: str = "unnamed"
-    config: _Settings = _Settings()
-    state_file: str | None = None
-
-
-class _Steps(Foreign):
-    steps: list[_Step]
-
-
-class _Pipeline:
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise MohError(f"{path} is missing; checkpoints of LeRobot before 0.4 are of another model, and lack it")
-        self._path = path
-        self._steps = {step.registry_name: step for step in _Steps.parse(read_json(path), path).steps}
-        if unknown := [name for name in self._steps if name not in _KNOWN_STEPS]:
-            raise MohError(f"{path}: the step {unknown[0]!r} has no equal here; valid: {', '.join(_KNOWN_STEPS)}")
-        self._normalizer = self._step("normalizer_processor", "unnormalizer_processor")
-        file = self._normalizer.state_file
-        if file and not (path.parent / file).is_file():
-            raise MohError(f"{path} keeps its statistics in {file}, which is missing")
-        self.statistics = read_safetensors(path.parent / file)[0] if file else {}
-        if self._normalizer.config.norm_map.get("VISUAL", "IDENTITY") != "IDENTITY":
-            raise MohError(f"{path} normalises images by statistics, which cannot be imported")
-
-    def settings(self, *names: str) -> _Settings:
-        return self._step(*names).config
-
-    def scaling(self, feature: str, kind: str, dims: int) -> Scaling:
-        """The statistics give the number of dimensions. `dims` may be that of the model that was fine-tuned."""
-        settings = self._normalizer.config
-        mode = settings.norm_map.get(kind, "IDENTITY")
-        if mode == "IDENTITY" or not self.statistics:
-            return Scaling.identity(len(self.statistics.get(f"{feature}.mean", range(dims))))
-        if mode not in MODES:
-            raise UnknownNameError(f"normalisation in {self._path}", mode, [*MODES, "IDENTITY"])
-        keys = [f"{feature}.{name}" for name in MODES[mode]]
-        first, second = (self.statistics.get(key) for key in keys)
-        if first is None or second is None or first.shape != second.shape or first.ndim != 1:
-            raise MohError(f"{self._path}: its statistics need {' and '.join(keys)}, of one length")
-        low, high, source = first.double().numpy(), second.double().numpy(), f"{self._path}: {feature}"
-        if mode == "MEAN_STD":
-            return Scaling.of(low, high + settings.eps, source)
-        half = np.where(high == low, settings.eps, high - low) / 2
-        return Scaling.of(low + half, half, source)
-
-    def _step(self, *names: str) -> _Step:
-        return next((self._steps[name] for name in names if name in self._steps), _Step())
-
-
 def is_lerobot(folder: Path) -> bool:
     config = read_json(folder / "config.json") if (folder / "config.json").is_file() else None
     return isinstance(config, dict) and "input_features" in config
 
 
-def read_lerobot(folder: Path, release: str | None, has_tokenizer: bool) -> Facts:
-    """`release` is the one that trained the model, if the user knows."""
-    config = _Config.parse(read_json(folder / "config.json"), folder / "config.json")
-    if not has_tokenizer and "paligemma" not in config.text_tokenizer_name.lower():
-        raise MohError(
-            f"{folder} was trained with the tokenizer {config.text_tokenizer_name}; name it with --tokenizer"
-        )
-    before, after = (_Pipeline(folder / f"policy_{stage}processor.json") for stage in ("pre", "post"))
-    features = config.input_features | config.output_features
-    if missing := [key for key in (STATE, ACTION) if key not in features]:
-        raise MohError(f"{folder / 'config.json'} has no feature {missing[0]}")
-    state = before.scaling(STATE, "STATE", features[STATE].shape[0])
-    actions = after.scaling(ACTION, "ACTION", features[ACTION].shape[0])
-    release, note = (release, ()) if release else _find_release(folder, config)
+def model_kind(folder: Path) -> str | None:
+    """pi0 or pi05, if LeRobot's configuration is there to tell."""
+    return _read_config(folder).type if is_lerobot(folder) else None
+
+
+def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: ImportOptions) -> Facts:
+    """`kind` and `architecture` are those of the tensors.
+
+    Training leaves statistics. A folder without any, such as lerobot/pi05_base, holds weights that openpi trained, and
+    so gets none of LeRobot's own ways with pictures and prompts.
+    """
+    config = _read_config(folder)
+    before, after = (Pipeline(folder / f"policy_{stage}processor.json") for stage in ("pre", "post"))
+    if (config.type, False) != (kind, architecture.gate):
+        found = f"{kind}{' with a gate' * architecture.gate}"
+        raise MohError(f"{folder / 'config.json'} describes {config.type}, but the weights are those of {found}")
+    if not before.settings(STATE_PROMPT_STEP).include_state_in_prompt:
+        raise MohError(f"{before.path}: include_state_in_prompt is off, as for π0.5's memory, which cannot be imported")
+    limit = before.settings("tokenizer_processor").max_length or config.tokenizer_max_length
+    unknown = {key for key in config.model_extra or () if not key.startswith(_WITHOUT_EFFECT)}
+    unknown |= before.unknown_settings | after.unknown_settings
+    facts = Facts(
+        SOURCE,
+        options={"cameras": _cameras(config, before), "horizons": (config.chunk_size,), "rope": "exact"},
+        model={"denoising_steps": config.num_inference_steps} | ({"max_prompt_tokens": limit} if limit else {}),
+        tokenizer=options.tokenizer or _find_tokenizer(folder, config, before),
+        notes=(f"Warning: ignored {', '.join(sorted(unknown))}, which LeRobot 0.6 does not have",) * bool(unknown),
+    )
+    statistics = _statistics(config, before, after)
+    if statistics is None and not options.lerobot and not (folder / "train_config.json").is_file():
+        note = "Found no statistics, so took the weights for openpi's (if LeRobot trained them, pass --lerobot)"
+        return replace(facts, notes=(*facts.notes, note))
+    if statistics and (options.preset or options.stats):
+        raise MohError("this LeRobot checkpoint has its own settings and statistics; drop --preset and --stats")
+    release, notes = (options.lerobot, ()) if options.lerobot else _find_release(folder, config)
     if release not in RELEASES:
         raise UnknownNameError("LeRobot release", release, RELEASES)
-    limit = before.settings("tokenizer_processor").max_length
     old, pi05 = release == "0.4", config.type == "pi05"
-    return Facts(
-        "LeRobot's files",
-        options={
-            "cameras": _cameras(config, before),
-            "horizons": (config.chunk_size,),
-            "state_in_prompt": pi05,
-            "delta_dims": _delta_dims(before.settings(*_RELATIVE), actions.dims),
-            "rope": "bf16" if config.dtype == "bfloat16" else "exact",
-        },
-        model={"denoising_steps": config.num_inference_steps} | ({"max_prompt_tokens": limit} if limit else {}),
+    dims = statistics.actions.scaling.dims if statistics else _dims(config, ACTION)
+    trained: dict[str, object] = {"state_in_prompt": pi05, "rope": "bf16" if config.dtype == "bfloat16" else "exact"}
+    if options.delta_dims is None:
+        trained["delta_dims"] = _delta_dims(config, before, dims)
+    return replace(
+        facts,
+        options={**facts.options, **trained},
         prompt={"state_entries": config.max_state_dim if old and pi05 else 0, "verbatim": not pi05},
-        manifest={"resize": "lerobot_0.4" if old else "lerobot"}
-        | ({"state": state, "actions": actions} if before.statistics or after.statistics else {}),
-        notes=note,
+        manifest={"resize": "lerobot_0.4" if old else "lerobot"},
+        statistics=statistics,
+        action_names=_action_names(config, before, dims),
+        notes=(*facts.notes, *notes),
     )
 
 
@@ -172,6 +129,45 @@ def with_halved_input(weights: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[s
         yield name, tensor
 
 
+def _read_config(folder: Path) -> _Config:
+    return _Config.parse(read_json(folder / "config.json"), folder / "config.json")
+
+
+def _find_tokenizer(folder: Path, config: _Config, before: Pipeline) -> Path | None:
+    """The SentencePiece model that was saved with the checkpoint, or None for PaliGemma's."""
+    step = before.settings("tokenizer_processor").tokenizer_name
+    if step == "tokenizer" and (saved := folder / step / "tokenizer.model").is_file():
+        return saved
+    # Newer releases save the tokenizer in that folder, and name the folder in its place.
+    for name in (config.text_tokenizer_name, None if step == "tokenizer" else step):
+        if name and "paligemma" not in name.lower():
+            raise MohError(f"{folder} was trained with the tokenizer {name}; name it with --tokenizer")
+    return None
+
+
+def _dims(config: _Config, feature: str) -> int:
+    features = (config.input_features or {}) | (config.output_features or {})
+    return features[feature].shape[0] if feature in features else config.max_state_dim
+
+
+def _statistics(config: _Config, before: Pipeline, after: Pipeline) -> NormStatistics | None:
+    if not before.statistics and not after.statistics:
+        return None
+    actions = after.feature(ACTION, _dims(config, ACTION))
+    if before.has_statistics(ACTION):
+        trained = before.feature(ACTION, _dims(config, ACTION)).scaling
+        rows = [np.array([*each.centre, *each.scale]) for each in (trained, actions.scaling)]
+        if trained.dims != actions.scaling.dims or not np.allclose(rows[0], rows[1], rtol=0.01, atol=1e-6):
+            raise MohError(f"{after.path} does not undo the normalisation of the actions in {before.path}")
+    return NormStatistics(after.path, before.feature(STATE, _dims(config, STATE)), actions)
+
+
+def _action_names(config: _Config, before: Pipeline, dims: int) -> tuple[str, ...]:
+    """A dataset whose names are nested or missing leaves something that is no name for each action."""
+    lists = (config.action_feature_names, before.settings(*RELATIVE_STEPS).action_names)
+    return next((tuple(map(str, names)) for names in lists if names and len(names) == dims), ())
+
+
 def _find_release(folder: Path, config: _Config) -> tuple[str, tuple[str, ...]]:
     """No file names it, but 0.5.0 and 0.5.1 each added a setting."""
     path = folder / "train_config.json"
@@ -182,16 +178,23 @@ def _find_release(folder: Path, config: _Config) -> tuple[str, tuple[str, ...]]:
     return RELEASES[new], (f"{known} that LeRobot {name} trained it (set it with --lerobot {' or '.join(RELEASES)})",)
 
 
-def _cameras(config: _Config, pipeline: _Pipeline) -> tuple[str, ...]:
+def _cameras(config: _Config, pipeline: Pipeline) -> tuple[str, ...]:
     """In the model's order, by the dataset's names, less the slots that the dataset did not fill."""
     origins = {new: old for old, new in pipeline.settings("rename_observations_processor").rename_map.items()}
-    slots = [key for key, feature in config.input_features.items() if feature.type == "VISUAL"]
+    slots = [key for key, feature in (config.input_features or {}).items() if feature.type == "VISUAL"]
     seen = {key.rpartition(".")[0] for key in pipeline.statistics} | set(origins)
     filled = [key for key in slots if key in seen] or [key for key in slots if "empty_camera" not in key]
     return tuple(origins.get(key, key).removeprefix(IMAGES).removeprefix("observation.") for key in filled)
 
 
-def _delta_dims(settings: _Settings, dims: int) -> tuple[int, ...]:
+def _delta_dims(config: _Config, before: Pipeline, dims: int) -> tuple[int, ...]:
+    settings = before.settings(*RELATIVE_STEPS)
+    if config.use_relative_actions and not settings.enabled:
+        raise MohError(
+            f"config.json has use_relative_actions, but {before.path} has no such step on; "
+            "name the relative actions with --delta-dims, or pass --delta-dims none"
+        )
     words = [word.lower() for word in settings.exclude_joints if word]
-    absolute = [i for i, name in enumerate(settings.action_names or ()) if any(word in name.lower() for word in words)]
+    names = [str(name).lower() for name in settings.action_names or ()]
+    absolute = [i for i, name in enumerate(names) if any(word in name for word in words)]
     return tuple(i for i in range(dims) if settings.enabled and i not in absolute)

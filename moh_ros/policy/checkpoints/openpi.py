@@ -6,10 +6,11 @@ import numpy as np
 from pydantic import PositiveInt
 
 from moh_ros.errors import MohError
-from moh_ros.policy.checkpoints.facts import Facts, Foreign
+from moh_ros.policy.checkpoints.facts import DEVIATIONS_TO_Q99, Facts, FeatureStatistics, Foreign, NormStatistics
 from moh_ros.policy.manifest import Scaling, read_json
 
 EPSILON = 1e-6
+STATISTICS_FILE = "norm_stats.json"
 
 
 class _Conversion(Foreign):
@@ -23,7 +24,7 @@ class _Statistics(Foreign):
     q01: tuple[float, ...] | None = None
     q99: tuple[float, ...] | None = None
 
-    def scaling(self, quantiles: bool, padded_dims: int, named_dims: int, source: str) -> Scaling:
+    def read(self, quantiles: bool, padded_dims: int, named_dims: int, source: str) -> FeatureStatistics:
         keys = ("q01", "q99") if quantiles else ("mean", "std")
         first, second = (np.array(getattr(self, key) or ()) for key in keys)
         if not 0 < len(first) == len(second):
@@ -31,8 +32,11 @@ class _Statistics(Foreign):
         if len(first) == padded_dims:  # Older files pad with zeros, as a joint that never left zero would have.
             dims = max(len(np.trim_zeros(np.abs(first) + np.abs(second), "b")), named_dims, 1)
             first, second = first[:dims], second[:dims]
-        half = (second - first + EPSILON) / 2
-        return Scaling.of(first + half, half, source) if quantiles else Scaling.of(first, second + EPSILON, source)
+        if quantiles:
+            half = (second - first + EPSILON) / 2
+            return FeatureStatistics(Scaling.of(first + half, half, source), first, second)
+        reach = DEVIATIONS_TO_Q99 * second
+        return FeatureStatistics(Scaling.of(first, second + EPSILON, source), first - reach, first + reach)
 
 
 class _NormStats(Foreign):
@@ -52,22 +56,33 @@ def read_conversion(path: Path, gate: bool) -> Facts:
 
 
 def find_statistics(folder: Path, asset: str | None) -> Path:
-    """A base model has statistics for many robots, of which `asset` names one."""
-    found = sorted(folder.glob("assets/**/norm_stats.json"))
-    found = [path for path in found if path.parent.name == asset] or found
+    """Under `assets`, else beside the weights, else beside their folder, as in the MoH authors' repository.
+
+    A base model has statistics for many robots, of which `asset` names one.
+    """
+    found = sorted(folder.glob(f"assets/**/{STATISTICS_FILE}"))
+    nearby = [path for place in (folder, folder.absolute().parent) if (path := place / STATISTICS_FILE).is_file()]
+    found = [path for path in found if path.parent.name == asset] or found or nearby[:1]
     if len(found) != 1:
         listed = ", ".join(map(str, found)) or "none"
         raise MohError(
-            f"{folder} needs just one assets/**/norm_stats.json, and has {listed}; "
+            f"{folder} needs just one {STATISTICS_FILE}, in it, under assets/ or beside it, and has {listed}; "
             "name one with --stats or, for a model that is only to be fine-tuned, pass --preset base"
         )
     return found[0]
 
 
-def read_statistics(path: Path, quantiles: bool, padded_dims: int, named_dims: tuple[int, int]) -> dict[str, Scaling]:
-    """The manifest's `state` and `actions`. Their `named_dims`, if not 0, are never taken for padding."""
-    both = _StatisticsFile.parse(read_json(path), path).norm_stats
-    return {
-        name: statistics.scaling(quantiles, padded_dims, dims, f"{path}: {name}")
+def read_statistics(path: Path, quantiles: bool, padded_dims: int, named_dims: tuple[int, int]) -> NormStatistics:
+    """Reads openpi's norm_stats.json, or a LeRobot dataset's stats.json.
+
+    The state's and the actions' `named_dims`, if not 0, are never taken for padding.
+    """
+    content = read_json(path)
+    if isinstance(content, dict) and "observation.state" in content:
+        content = {"norm_stats": {"state": content["observation.state"], "actions": content.get("action")}}
+    both = _StatisticsFile.parse(content, path).norm_stats
+    state, actions = (
+        statistics.read(quantiles, padded_dims, dims, f"{path}: {name}")
         for (name, statistics), dims in zip(both, named_dims, strict=True)
-    }
+    )
+    return NormStatistics(path, state, actions)

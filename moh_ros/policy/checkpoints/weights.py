@@ -13,6 +13,7 @@ from torch import Tensor
 from moh_ros.errors import MohError
 from moh_ros.model.config import PRESETS, ModelConfig, StackConfig
 from moh_ros.policy.bundle import check_tensors, read_safetensors
+from moh_ros.policy.checkpoints.foreign import check_tensor_names
 from moh_ros.policy.checkpoints.names import (
     EXPERT,
     LANGUAGE,
@@ -36,6 +37,7 @@ class Checkpoint:
             raise MohError(_explain_absence(source))
         self.path, self.folder = found[0], found[0].parent
         self._tensors = {_plain(name): tensor for name, tensor in _read(self.path).items()}
+        check_tensor_names(self._tensors, self.path)
         self._tensors.pop(UNUSED_EXPERT_HEAD, None)
         if (tied := self._tensors.pop(TIED_TEXT_TABLE, None)) is not None:
             self._tensors.setdefault(TEXT_TABLE, tied)
@@ -101,6 +103,8 @@ def _plain(name: str) -> str:
 def _explain_absence(folder: Path) -> str:
     if (folder / "params").is_dir():
         return f"{folder} is a JAX checkpoint; convert it with openpi's examples/convert_jax_model_to_pytorch.py"
+    if (folder / "model.safetensors.index.json").is_file():
+        return f"{folder} is a sharded checkpoint; save it as one model.safetensors"
     below = sorted(
         str(path) for name in WEIGHT_FILES for depth in (0, 1, 2) for path in folder.glob("*/" * depth + name)
     )
