@@ -83,13 +83,14 @@ class Crop(Section):
 
 
 class Camera(Section):
-    """A frame is cropped, then turned clockwise by `rotate` degrees. With `own_clock`, its stamps tell no age."""
+    """A frame is cropped, then turned clockwise by `rotate` degrees."""
 
     topic: RosName
     compressed: bool = False
     crop: Crop | None = None
     rotate: Annotated[Literal[0, 90, 180, 270], Whole] = 0
-    own_clock: bool = False
+    own_clock: bool = False  # Its stamps cannot be compared with those of the joint states.
+    sees_arm: bool = True  # Its picture changes whenever the arm moves far.
 
 
 class Joint(Section):

@@ -81,7 +81,7 @@ class _Replay:
     def __init__(self, robot: Robot, layout: Layout, sink: FrameSink, task: str | None) -> None:
         self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
         self._embodiment = robot.check(layout.embodiment, layout.cameras)
-        self._observer = Observer(robot, self._embodiment, layout.cameras)
+        self._observer = Observer(robot, self._embodiment, layout.cameras, recorded=True)
         self._period = round(1e9 / self._embodiment.rate_hz)
         self._commands = {
             recorded_topic(group): Commands(robot.controller_joints(group)) for group in robot.groups.values()

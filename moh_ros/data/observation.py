@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from moh_ros.control.robot import Robot
+from moh_ros.data.blindness import BlindnessCheck
 from moh_ros.data.images import decode, frame
 from moh_ros.data.joints import Freshness, InputError, JointStates, stamp_ns
 from moh_ros.embodiment import Embodiment
@@ -22,9 +23,14 @@ class Observation:
 
 
 class Observer:
-    """Keeps the latest messages, and decodes only when asked. Times are seconds on any one steady clock."""
+    """Keeps the latest messages, and makes an observation when asked. Times are seconds on any one steady clock.
 
-    def __init__(self, robot: Robot, embodiment: Embodiment | None, cameras: Iterable[str]) -> None:
+    A `recorded` stream drives no arm, so what its pictures show is not judged, and any camera may have its own clock.
+    """
+
+    def __init__(
+        self, robot: Robot, embodiment: Embodiment | None, cameras: Iterable[str], recorded: bool = False
+    ) -> None:
         cameras = tuple(cameras)
         self._units = robot.units(robot.check(embodiment, cameras).state)
         self._timeouts = robot.timeouts
@@ -34,17 +40,17 @@ class Observer:
         self._freshness = {name: Freshness() for name in self.cameras}
         self._messages: dict[str, Any] = {}
         self._on_the_joints_clock: set[str] = set()
+        self._blindness = {name: BlindnessCheck(robot, camera) for name, camera in self.cameras.items() if not recorded}
 
     def add_image(self, camera: str, message: Any, now: float) -> None:
-        """A backlog delivers old frames at a steady rate, so only their stamps tell that they are stale.
-
-        They are judged once they have been seen to agree with the joints': a camera may have a clock of its own.
-        """
+        """A backlog delivers old frames at a steady rate, so only their stamps tell that they are stale."""
         self._messages[camera], lag = message, self.lag(message)
-        if abs(lag) < self._timeouts.camera / 2:
+        if abs(lag) < self._timeouts.camera / 2 and not self.cameras[camera].own_clock:
             self._on_the_joints_clock.add(camera)
         is_late = camera in self._on_the_joints_clock and lag > self._timeouts.camera
         self._freshness[camera].note(stamp_ns(message), now, lag if is_late else 0.0)
+        if check := self._blindness.get(camera):
+            check.add(message, self.joints.positions, now)
 
     def lag(self, message: Any) -> float:
         """Seconds by which a message's stamp trails that of the joint states; NaN unless both have one."""
@@ -61,14 +67,26 @@ class Observer:
         return {**cameras, "joint_states": self.joints.age(now)}
 
     def fault(self, now: float) -> str | None:
-        """Each input that is missing, stale or empty, by name; None if there is none. It decodes nothing."""
-        faults = [
-            f"camera {name} {fault}"
-            for name, freshness in self._freshness.items()
-            if (fault := freshness.fault(now, self._timeouts.camera))
-            or (fault := "" if len(self._messages[name].data) else "sent an empty image")
-        ]
+        """Each input that is missing, stale or blind, by name; None if there is none. It decodes nothing."""
+        faults = [f"camera {name} {fault}" for name in self.cameras if (fault := self.camera_fault(name, now))]
         return "; ".join(filter(None, [*faults, self.joints.fault(now, self._timeouts.joint_states)])) or None
+
+    def camera_fault(self, name: str, now: float) -> str:
+        """What is wrong with a camera, to follow its name; empty if nothing is."""
+        if fault := self._freshness[name].fault(now, self._timeouts.camera):
+            return fault
+        if not len(self._messages[name].data):
+            return "sent an empty image"
+        if name not in self._blindness:
+            return ""
+        is_unproven = name not in self._on_the_joints_clock and not self.cameras[name].own_clock
+        lag = self.lag(self._messages[name])
+        if is_unproven and abs(lag) > self._timeouts.camera and self.joints.age(now) <= self._timeouts.joint_states:
+            return (
+                f"has stamps {abs(lag):.2f} s {'behind' if lag > 0 else 'ahead of'} those of the joint states; "
+                "clear its backlog or synchronise the clocks, or set its `own_clock: true`"
+            )
+        return self._blindness[name].fault
 
     def observe(self, now: float) -> Observation:
         """The model's inputs, or an `InputError` that names what is wrong."""
@@ -83,4 +101,8 @@ class Observer:
                 images[name] = frame(decode(messages[name]), camera)
             except MohError as error:
                 raise InputError(f"camera {name}: {error}") from None
+            if check := self._blindness.get(name):
+                check.inspect(images[name])
+                if check.fault:
+                    raise InputError(f"camera {name} {check.fault}")
         return Observation(images, self._units.to_model(values).astype(np.float32), stamps)

@@ -121,10 +121,6 @@ class Doctor(MohNode):
         yield self._topic(subject, camera.topic, image_type(camera), arrivals, self._pairing.embodiment.rate_hz)
         if (message := arrivals.last) is None:
             return
-        if abs(lag := self._observer.lag(message)) > self._robot.timeouts.camera:
-            text = f"its stamps are {abs(lag):.2f} s {'behind' if lag > 0 else 'ahead of'} those of the joint states"
-            fix = "synchronise the clocks, or late frames go unnoticed; if they are synchronised, clear the backlog"
-            yield Finding("warning", subject, text, fix)
         try:
             pixels = frame(decode(message), camera)
         except MohError as error:
@@ -132,8 +128,9 @@ class Doctor(MohNode):
             return
         self._pictures.append(letterbox(pixels, manifest.model.vision.image_size, manifest.resize))
         text = f"{message.format if camera.compressed else message.encoding}, {pixels.shape[1]}x{pixels.shape[0]}"
-        if np.ptp(pixels, axis=(0, 1)).max() < 8:
-            yield Finding("warning", subject, f"{text}, all of one colour", "check the lens cap and the exposure")
+        if fault := self._observer.camera_fault(name, self._listened):
+            cause, _, fix = fault.partition("; ")
+            yield Finding("error", subject, f"{text}, {cause}", fix or "check its driver")
         else:
             yield Finding("ok", subject, text)
 

@@ -54,15 +54,41 @@ def test_a_bad_camera_is_named(make_robot, frames, words):
         ),
         (lambda tick: tick if tick <= 110 else 5, "camera top has repeated one stamp for 2.89 s"),
         (lambda tick: tick - 90 * (200 < tick < 380), None),
-        (lambda tick: tick - 90, None),
-        (lambda tick: tick / 1e6, None),
         (lambda tick: 0, None),
     ],
-    ids=["backlog", "stuck", "caught up", "a clock of its own", "a counter", "unstamped"],
+    ids=["backlog", "stuck", "caught up", "unstamped"],
 )
 def test_frames_that_keep_coming_are_stale_once_their_stamps_fall_behind(make_robot, stamp_of, fault):
-    observer = observer_of(make_robot())
+    assert fault_after(observer_of(make_robot()), stamp_of) == fault
+
+
+@pytest.mark.parametrize(
+    ("stamp_of", "words"),
+    [
+        (lambda tick: tick - 90, "0.90 s behind"),
+        (lambda tick: tick + 90, "0.90 s ahead"),
+        (lambda tick: tick / 1e6, "behind"),
+    ],
+)
+def test_stamps_that_never_agreed_with_the_joints_need_a_declared_clock_except_in_a_bag(make_robot, stamp_of, words):
+    robot = make_robot()
+    fault = fault_after(observer_of(robot), stamp_of)
+    assert words in fault and "own_clock" in fault
+    assert fault_after(observer_of(make_robot(camera={"own_clock": True})), stamp_of) is None
+    assert fault_after(Observer(robot, robot.embodiment(), ["top"], recorded=True), stamp_of) is None
+
+
+def test_an_old_frame_that_comes_before_the_first_joint_state_is_not_observed(make_robot):
+    robot = make_robot()
+    observer = Observer(robot, robot.embodiment(), ["top"])
+    observer.add_image("top", messages.image(10**9, PICTURE), 0.0)
+    observer.add_joints(messages.joint_state(3 * 10**9, ["grip", "b", "a"], [3, 2, 1]), 0.01)
+    with pytest.raises(InputError, match=r"2\.00 s behind"):
+        observer.observe(0.01)
+
+
+def fault_after(observer, stamp_of):
     for tick in range(100, 400):
         observer.add_joints(messages.joint_state(tick * 10**7, ["grip", "b", "a"], [3, 2, 1]), tick / 100)
         observer.add_image("top", messages.image(round(stamp_of(tick) * 10**7), PICTURE), tick / 100)
-    assert observer.fault(3.99) == fault
+    return observer.fault(3.99)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from sensor_msgs.msg import CompressedImage, Image
 
 from moh_ros.control.robot import Camera, Robot
@@ -18,6 +19,8 @@ from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import MohNode
 
 TOLERATED_LOSS = 0.1
+RATE_WINDOW_NS = 2 * 10**9
+NEIGHBOURS = 6  # The gaps on each side of one that tell the period there.
 
 
 def image_type(camera: Camera) -> type:
@@ -47,15 +50,22 @@ class Arrivals:
 
     @property
     def rate_hz(self) -> float:
-        return 1e9 / float(np.diff(self.stamps).mean()) if len(self.stamps) > 1 else 0.0
+        """Over the last two seconds of stamps, and the gap that reaches into them."""
+        if len(self.stamps) < 2:
+            return 0.0
+        recent = np.array(self.stamps)[1:] > self.stamps[-1] - RATE_WINDOW_NS
+        return 1e9 / float(np.diff(self.stamps)[recent].mean())
 
     @property
     def lost(self) -> float:
-        if len(self.stamps) < 10:
-            return 0.0
+        """A long gap is a loss if there are short ones both before and after it. Otherwise the rate has changed."""
         gaps = np.diff(self.stamps)
-        periods = np.maximum(1, np.round(gaps / np.quantile(gaps, 0.25)))  # Most gaps may be losses.
-        return float(1 - len(gaps) / periods.sum())
+        if len(gaps) <= 2 * NEIGHBOURS:
+            return 0.0
+        short = np.quantile(sliding_window_view(gaps, NEIGHBOURS + 1), 0.25, axis=1)  # Most gaps may be losses.
+        period = np.maximum(short[:-NEIGHBOURS], short[NEIGHBOURS:])
+        periods = np.maximum(1, np.round(gaps[NEIGHBOURS:-NEIGHBOURS] / period))
+        return float(1 - len(periods) / periods.sum())
 
 
 class Inputs:

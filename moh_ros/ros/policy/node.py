@@ -4,7 +4,7 @@ import json
 import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
@@ -25,6 +25,9 @@ from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Inputs, loss_advice
 from moh_ros.ros.policy.pairing import Pairing
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.tasks import instruction
+
+if TYPE_CHECKING:
+    from moh_ros.policy.policy import Chunk
 
 FRESH = 0.005  # Seconds. A frame this young is not worth waiting for the next.
 DISCOVERY = 3.0  # Seconds that the inputs get to connect, before their absence is a fault.
@@ -169,19 +172,25 @@ class PolicyNode(MohNode):
         self._job = self._worker.submit(self._answer, request, observation, self._settings.value)
 
     def _answer(self, request: Request, observation: Observation, settings: PolicySettings) -> None:
-        state = np.where(self._state_units.is_velocity, observation.state / request.speed, observation.state)
+        """Nobody reads the worker's result, so whatever it raises must stop the arm and show from here."""
+        step = "the model"
         try:
+            state = np.where(self._state_units.is_velocity, observation.state / request.speed, observation.state)
             start = time.monotonic()
             chunk = self._policy.predict(observation.images, state, instruction(settings.task))
-            model_seconds = time.monotonic() - start
-            count, threshold = settings.consensus.cut(chunk.disagreement, self._policy.horizons)
             if not np.isfinite(chunk.actions).all():
                 raise MohError("it gave an action that is not finite")
-        except Exception as error:  # Whatever a back end raises, the arm stops and the reason shows.
-            self._failure = f"the model failed: {error}"
+            step = "sending the chunk"
+            self._send(request, observation, settings, chunk, time.monotonic() - start)
+        except Exception as error:
+            self._failure = f"{step} failed: {str(error) or type(error).__name__}"
             self.get_logger().error(self._failure, throttle_duration_sec=1.0)
             self._hold(self._failure)
-            return
+
+    def _send(
+        self, request: Request, observation: Observation, settings: PolicySettings, chunk: "Chunk", model_seconds: float
+    ) -> None:
+        count, threshold = settings.consensus.cut(chunk.disagreement, self._policy.horizons)
         units, newest = self._action_units, max(observation.stamps[name] for name in self._observer.cameras)
         values = units.to_robot(chunk.actions[:count])
         steps = Steps(request, units.joint_names, values, self._pairing.embodiment.rate_hz, units.is_velocity)

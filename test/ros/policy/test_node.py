@@ -102,6 +102,7 @@ def test_a_camera_that_fails_holds_the_arm_by_name(ros, asker, make_sensors):
         (lambda image: False, "camera wrist has been silent"),
         (lambda image: setattr(image.header, "stamp", Time(sec=5)), "camera wrist has repeated one stamp"),
         (lambda image: setattr(image, "data", b""), "camera wrist sent an empty image"),
+        (lambda image: setattr(image, "data", bytes(len(image.data))), "camera wrist shows one colour only"),
         (lambda image: setattr(image, "encoding", "32FC1"), "camera wrist: unknown image encoding"),
     ]:
         sensors.spoil.clear()
@@ -134,6 +135,28 @@ def test_a_model_that_hangs_or_raises_is_reported_while_the_node_stays_live(ros,
     released.set()
     assert asker.held("the model failed: out of memory").is_fault
     assert not asker.answers()
+
+
+def test_a_picture_that_stays_while_the_arm_moves_holds_the_arm(ros, asker, make_sensors):
+    sensors = make_sensors()
+    asker.ask()
+    picture = sensors.random.bytes(48 * 64 * 3)
+    sensors.spoil["scene"] = lambda image: setattr(image, "data", picture)
+    ros.probe.create_timer(0.1, lambda: sensors.pose.update(joint1=sensors.pose["joint1"] + 0.1))
+    assert asker.held("camera scene has sent one picture under new stamps").is_fault
+
+
+def test_an_error_after_the_model_has_answered_holds_the_arm_and_shows(ros, asker, make_sensors, monkeypatch):
+    make_sensors()
+    asker.ask()
+
+    def fail(*_):
+        raise OverflowError
+
+    monkeypatch.setattr(protocol, "encode_chunk", fail)
+    asker.serial += 1
+    assert asker.held("sending the chunk failed: OverflowError").is_fault
+    ros.says("moh_policy", "sending the chunk failed")
 
 
 def test_a_live_run_and_its_bag_give_the_same_model_inputs(ros, asker, make_sensors, monkeypatch, tmp_path):
