@@ -1,5 +1,7 @@
 """How a robot file changes the shipped one that is its `base`, also if it was written for an earlier release's."""
 
+from collections import Counter
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,8 @@ def upgraded_base(base: str, changes: dict[str, Any]) -> str:
 
 def inherit(base: dict[str, Any], changes: dict[str, Any], path: Path) -> dict[str, Any]:
     """The data of the file at `path`, from its own `changes` and the dump of its base with every key."""
+    for key in ("cameras", "poses"):
+        _check_new_names(base[key], _mapping(changes, key), f"{path}: {key}")
     joints = [name for section in _joint_sections(base) for name in section]
     poses = dict(base["poses"])
     for name in poses:
@@ -59,6 +63,14 @@ def _overlay(base: Any, changes: Any, where: str) -> Any:
     inside = f"{where} " if where.endswith(":") else f"{where}."
     merged = base | {key: _overlay(base.get(key), value, f"{inside}{key}") for key, value in changes.items()}
     return {key: value for key, value in merged.items() if value is not None}
+
+
+def _check_new_names(base: dict[str, Any], changes: dict[str, Any], where: str) -> None:
+    """Refuse an added entry that has the letters of an untouched one, or all but one: the base's would stay in use."""
+    added = [str(name) for name, value in changes.items() if name not in base and value is not None]
+    for name, known in product(added, sorted(base.keys() - changes.keys())):
+        if len(name) >= len(known) - 1 and Counter(name.lower()) <= Counter(known):
+            raise MohError(f"{where}: {name!r} looks like a mistyped {known!r}; to have both, add `{known}: {{}}`")
 
 
 def _keep_in_range(

@@ -32,6 +32,9 @@ def joint(group, name, keys):
         ("cameras: {wrist: {crop: {x:0, y: 0, width: 9, height: 9}}}", "cameras.wrist.crop: unknown key 'x:0'"),
         ("poses: {home: {fr3_joint1:0.5}}", "poses.home: unknown key 'fr3_joint1:0.5'"),
         ("poses: {ready: {fr3_joint1: 0,5}}", "poses.ready.5"),
+        ("cameras: {wirst: {topic: hand}}", "cameras: 'wirst' looks like a mistyped 'wrist'"),
+        ("poses: {Home: {fr3_joint1: 1}}", "poses: 'Home' looks like a mistyped 'home'"),
+        ("poses: {hom: {fr3_joint1: 1}}", "poses: 'hom' looks like a mistyped 'home'"),
         ("poses: [home]", "poses: "),
         ("groups: {arm: {joints: {fr3_joint1: 5}}}", "groups.arm.joints.fr3_joint1: should be a mapping"),
         ("poses: {home: {fr3_joint2: 1.9}}", "poses.home.fr3_joint2: 1.9 is out of range; valid: -1.5 to 1.5"),
@@ -41,6 +44,12 @@ def joint(group, name, keys):
 def test_a_typing_error_over_a_base_is_refused_by_name(load, lines, message):
     with pytest.raises(MohError, match=f"lab.yaml: {message}"):
         load("fr3", lines)
+
+
+def test_cameras_and_poses_may_be_added(load):
+    robot = load("fr3", "cameras: {wrist2: {topic: hand}}\nposes: {home: {}, Home: {fr3_joint1: 1}}")
+    assert list(robot.cameras) == ["scene", "wrist", "wrist2"]
+    assert robot.poses == load_robot("fr3").poses | {"Home": {"fr3_joint1": 1}}
 
 
 def test_null_may_name_any_real_key(load):

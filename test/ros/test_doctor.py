@@ -42,6 +42,7 @@ def test_each_fault_is_named_with_its_fix(ros, bundle, make_sensors, tmp_path):
     sensors.spoil["scene"] = lambda image: setattr(image.header.stamp, "sec", image.header.stamp.sec - 30)
     sensors.spoil["wrist"] = lambda image: setattr(image, "data", bytes(len(image.data)))
     finds("s behind those of the joint states / clear its backlog", "shows one colour only / check its lens cap")
+    sensors.spoil.clear()
     finds("joint1 is at 9", "around 0 in the training data", "is simulated, but sensors publishes /joint_states")
 
     sensors.pose["finger"] = sensors.pose.pop("gripper")
