@@ -21,6 +21,8 @@ EARLIER_RANGES = {
     "left_left_finger": (0.021, 0.057),
     "right_left_finger": (0.021, 0.057),
 }
+# The outputs of shipped grippers that once took trajectories, and so more than one joint.
+ONCE_TRAJECTORIES = ("parallel_gripper_command", "interbotix_single")
 
 
 def upgraded_base(base: str, changes: dict[str, Any]) -> str:
@@ -47,6 +49,13 @@ def inherit(base: dict[str, Any], changes: dict[str, Any], path: Path) -> dict[s
         for name in section.keys() & EARLIER_RANGES.keys() & set(joints):
             wanted = [_mapping(merged["poses"], pose).get(name) for pose in _mapping(merged, "poses")]
             _keep_in_range(_mapping(section, name), written.get(name, {}), wanted, *EARLIER_RANGES[name])
+    for name, group in _mapping(merged, "groups").items():
+        if (
+            len(_mapping(group, "joints")) > 1
+            and "output" not in _mapping(changes.get("groups"), name)
+            and group.get("output") in ONCE_TRAJECTORIES
+        ):
+            group["output"] = "joint_trajectory"
     return merged
 
 

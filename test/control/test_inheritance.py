@@ -64,6 +64,7 @@ def test_null_may_name_any_real_key(load):
         ("fr3", joint("arm", "fr3_joint2", "min: 1.6") + "\nposes: null", "fr3_joint2", (1.6, 1.7837)),
         ("so101", "poses: {home: {elbow_flex: -1.745}}", "elbow_flex", (-1.745, 1.69)),
         ("so101", joint("gripper", "gripper", "max: 1.5"), "gripper", (-0.174, 1.5)),
+        ("so101", joint("gripper", "jaw", "min: 0, max: 1, velocity: 1, acceleration: 1, jerk: 1"), "jaw", (0, 1)),
         ("aloha", "poses: {home: {left_left_finger: 0.021}}", "left_left_finger", (0.021, 0.057)),
         ("aloha", joint("right_gripper", "right_left_finger", "max: 0.05"), "right_left_finger", (0.044, 0.05)),
         ("aloha", "groups: {left_arm: {output: forward_position}, right_gripper: null}", "left_elbow", (-1.762, 1.605)),
