@@ -86,5 +86,6 @@ class Motion:
         for (name, line), column in zip(measured.items(), commanded.T, strict=True):
             rows = np.searchsorted(times, line.times_ns, "right") - 1
             errors = np.abs(column[rows] - line.positions)[(rows >= 0) & (idle[rows] < _IN_FORCE_NS)]
-            error = np.nan if group.is_gripper else float(np.fmax.reduce(errors, initial=np.nan))
+            is_gripper = group.is_gripper or group.joints[name].gripper
+            error = np.nan if is_gripper else float(np.fmax.reduce(errors, initial=np.nan))
             yield Joint(name, line, Line(times, column), error)
