@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 
 from moh_ros.model.model import MohModel
 from moh_ros.resources import user_cache
+from moh_ros.scratch import scratch_folder
 
 REVISION = 1  # Raise it when a change to the code makes stored files wrong.
 HASHED_BYTES = 256 << 10  # Of each tensor: training changes all of one, and gigabytes would take seconds.
@@ -52,8 +52,8 @@ class Cache:
         root = self._own if os.access(self._own if self._own.exists() else self._own.parent, os.W_OK) else self._users
         root.mkdir(parents=True, exist_ok=True)
         entry = root / self._name(kind, key)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=root) as scratch:
-            (draft := Path(scratch) / entry.name).mkdir()
+        with scratch_folder(root) as scratch:
+            (draft := scratch / entry.name).mkdir()
             build(draft)
             try:
                 draft.rename(entry)

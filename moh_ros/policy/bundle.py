@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch import Tensor
 from moh_ros.errors import MohError
 from moh_ros.model.model import MohModel, empty_model
 from moh_ros.policy.manifest import MANIFEST_FILE, TOKENIZER_FILE, Manifest, TextPrompt, find_bundle, read_manifest
+from moh_ros.scratch import scratch_folder
 
 SHARD_BYTES = 256 << 20  # Writing holds one shard in memory.
 
@@ -54,8 +54,7 @@ def save_bundle(
     check_free(folder)
     folder.mkdir(parents=True, exist_ok=True)
     metadata = {"horizons": str(list(manifest.model.horizons))}
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        draft = Path(name)
+    with scratch_folder(folder) as draft:
         (draft / MANIFEST_FILE).write_text(json.dumps(manifest.model_dump(mode="json"), indent=1) + "\n")
         for index, shard in enumerate(_shards(weights)):
             save_file(shard, path := draft / f"weights-{index:03}.safetensors", metadata)

@@ -1,9 +1,7 @@
 """Calibrates FP8 on recorded observations, and keeps the result only if the model still acts the same."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +20,7 @@ from moh_ros.policy.calibration import write_input_ranges
 from moh_ros.policy.consensus import consensus_steps
 from moh_ros.policy.policy import Codec, make_workload
 from moh_ros.progress import track
+from moh_ros.scratch import scratch_folder
 from moh_ros.training.dataset import first_layout, load_dataset
 
 HELD_OUT = 1 / 3
@@ -50,8 +49,8 @@ LIMITS = Drift(typical=0.05, worst=0.2, more_steps=1.0, fewer_steps=3.0)
 def calibrate(bundle: Bundle, codec: Codec, sources: Sequence[Source], backend: str, samples: int) -> str:
     """Writes the bundle's FP8 scales and says how far they drift, or refuses and leaves the bundle as it was."""
     fitted, held_out = sample_observations(codec, sources, samples)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=bundle.folder) as name:
-        scratch, gpu = Path(name), torch.cuda.is_available()
+    with scratch_folder(bundle.folder) as scratch:
+        gpu = torch.cuda.is_available()
         workload = replace(make_workload(bundle, len(codec.cameras)), cache=Cache(scratch, bundle.model))
         ranges = measure_input_ranges(workload, track(fitted, "Calibrating"), "cuda" if gpu else "cpu")
         workload = replace(workload, precision="fp8", input_ranges=ranges)
@@ -76,10 +75,8 @@ def sample_observations(codec: Codec, sources: Sequence[Source], samples: int) -
     """Observations to calibrate on, and others to judge by: from other episodes, where there are several."""
     embodiment = codec.manifest.embodiment or first_layout(sources, None).embodiment
     chosen, size = [sources[i] for i in _spread(len(sources), MAX_EPISODES)], codec.manifest.model.vision.image_size
-    with tempfile.TemporaryDirectory() as decoded:
-        dataset = load_dataset(
-            chosen, Layout(codec.cameras, embodiment), size, Path(decoded), resize=codec.manifest.resize
-        )
+    with scratch_folder() as decoded:
+        dataset = load_dataset(chosen, Layout(codec.cameras, embodiment), size, decoded, resize=codec.manifest.resize)
         if len(dataset) < MIN_OBSERVATIONS:
             raise MohError(f"the data has {len(dataset)} steps, and calibration needs {MIN_OBSERVATIONS} or more")
 

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
@@ -17,6 +16,7 @@ from moh_ros.policy.checkpoints.openpi import STATISTICS_FILE
 from moh_ros.policy.checkpoints.weights import WEIGHT_FILES
 from moh_ros.policy.prompt import read_tokenizer
 from moh_ros.resources import user_cache
+from moh_ros.scratch import scratch_folder
 
 TOKENIZER_URL = "https://storage.googleapis.com/big_vision/paligemma_tokenizer.model"
 HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?(?:@(\S+))?")
@@ -103,8 +103,8 @@ def fetch_tokenizer() -> Path:
         return path
     log.info("Fetching %s", TOKENIZER_URL)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        draft = Path(scratch) / path.name
+    with scratch_folder(path.parent) as scratch:
+        draft = scratch / path.name
         try:
             with urlopen(TOKENIZER_URL, timeout=30) as response:
                 draft.write_bytes(response.read())
