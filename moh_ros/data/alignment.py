@@ -1,88 +1,30 @@
 """A bag as an episode: messages at their own rates, replayed through the live observation path at the model's rate."""
 
-import json
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import compress
-from pathlib import Path
-
 import numpy as np
 
 from moh_ros.control.robot import Robot
-from moh_ros.data.bags.format import ROBOT_TOPIC, TASK_TOPIC
-from moh_ros.data.bags.reader import Entry, find_topics, read_bag, read_text
+from moh_ros.data.bags.format import TASK_TOPIC
+from moh_ros.data.bags.reader import Entry
 from moh_ros.data.commands import Commands, recorded_topic
-from moh_ros.data.episodes import Episode, FrameSink, Layout, describe_files, relative_dims
+from moh_ros.data.episodes import Episode, FrameSink, Layout
 from moh_ros.data.joints import InputError, stamp_ns
 from moh_ros.data.observation import Observer
-from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 
 _SETTLING_NS = 10**9  # An arm that is far from a command this old was moved by commands that the bag lacks.
 _STILL = 2e-4  # Of a joint's range.
-_IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 
 
-@dataclass(frozen=True)
-class BagSource:
-    """`robot` and `task`, where given, stand in for those that the bag carries."""
-
-    path: Path
-    robot: Robot | None = None
-    task: str | None = None
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
-
-    def fingerprint(self) -> str:
-        files = describe_files(self.path.iterdir() if self.path.is_dir() else [self.path])
-        return repr((files, self.robot and self.robot.model_dump_json(), self.task))
-
-    def layout(self, preferred: Embodiment | None = None) -> Layout:
-        robot = self._robot()
-        try:
-            embodiment = robot.check(preferred, ())
-        except MohError:
-            embodiment = robot.embodiment()
-        grippers = list(compress(robot.model_names, robot.grippers))
-        return Layout(tuple(robot.cameras), embodiment, relative_dims(embodiment, grippers))
-
-    def read(self, layout: Layout, sink: FrameSink) -> Episode:
-        replay = _Replay(self._robot(), layout, sink, self.task)
-        names = {topic: name for name, topic in find_topics(self.path, replay.names).items()}
-        for entry in read_bag(self.path, names):
-            replay.add(names[entry.topic], entry)
-        return replay.finish()
-
-    def _robot(self) -> Robot:
-        return self.robot or recorded_robot(self.path)
-
-
-def recorded_robot(bag: Path) -> Robot:
-    """The robot that a bag describes."""
-    description = read_text(bag, ROBOT_TOPIC)
-    if description is None:
-        raise MohError(f"it has no /{ROBOT_TOPIC} topic; name its robot with --robot")
-    return _parse_robot(description)
-
-
-@lru_cache(8)
-def _parse_robot(description: str) -> Robot:
-    try:
-        return Robot.parse(json.loads(description), f"/{ROBOT_TOPIC}")
-    except json.JSONDecodeError as error:
-        raise MohError(f"/{ROBOT_TOPIC} holds no robot description: {error}") from None
-
-
-class _Replay:
+class Replay:
     """Observes every step as the policy would have, from the latest messages that the recorder had by then."""
 
     def __init__(self, robot: Robot, layout: Layout, sink: FrameSink, task: str | None) -> None:
         self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
-        self._embodiment = robot.check(layout.embodiment, layout.cameras)
-        self._observer = Observer(robot, self._embodiment, layout.cameras, recorded=True)
-        self._period = round(1e9 / self._embodiment.rate_hz)
+        self.embodiment = robot.check(layout.embodiment, layout.cameras)
+        self._observer = Observer(robot, self.embodiment, layout.cameras, recorded=True)
+        self._period = round(1e9 / self.embodiment.rate_hz)
         self._commands = {
             recorded_topic(group): Commands(robot.controller_joints(group)) for group in robot.groups.values()
         }
@@ -91,6 +33,7 @@ class _Replay:
             self._cameras.setdefault(camera.topic, []).append(name)
         self.names = [*self._cameras, *robot.joint_states, *self._commands, TASK_TOPIC]
         self._seen: set[str] = set()
+        self._joints_heard: set[str] = set()
         self._origin: int | None = None
         self._next: int | None = None
         self._latest = self._clock_offset = 0
@@ -116,12 +59,14 @@ class _Replay:
             for camera in self._cameras[name]:
                 self._observer.add_image(camera, message, now)
         else:
-            self._observer.add_joints(message, now, self._robot.prefix(name))
+            self._observer.add_joints(message, now, prefix := self._robot.prefix(name))
+            self._joints_heard.update(prefix + joint for joint in message.name)
             self._clock_offset = stamp_ns(message) - entry.time_ns if stamp_ns(message) else 0
         if self._next is None and not self._observer.fault(now):
             self._next = entry.time_ns
 
-    def finish(self) -> Episode:
+    def finish(self, start_ns: int, end_ns: int) -> Episode:
+        """The steps between those times. Outside a rollout, the arm brakes or goes home."""
         if self._next is not None and self._next <= self._latest:
             self._step(self._next)
         optional = [TASK_TOPIC, *(recorded_topic(group) for group in self._robot.groups.values() if group.is_action)]
@@ -132,6 +77,9 @@ class _Replay:
             raise MohError(f"its inputs are never all there at once: {fault}")
         times, states, measured, tasks = map(np.array, zip(*self._steps, strict=True))
         due, previous, first, last, notes = self._sample_commands(times, measured)
+        if unused := sorted(self._joints_heard - set(self._robot.joint_names)):
+            notes += (f"these joints are not used, since robot {self._robot.name} lacks them: {', '.join(unused)}",)
+        first, last = max(first, start_ns), min(last, end_ns)
         for time, fault in self._faults:
             if first <= time <= last:
                 raise MohError(f"a gap at {self._seconds(time):.2f} s: {fault}")
@@ -142,9 +90,9 @@ class _Replay:
         span = self._robot.limit("max") - self._robot.limit("min")
         moved = (np.abs(due[commanded] - due[commanded[0]]) > _STILL * span).any(1)
         kept = slice(commanded[max(0, moved.argmax() - 1)], commanded[-1] + 1)
-        units = self._robot.units(self._embodiment.actions)
+        units = self._robot.units(self.embodiment.actions)
         columns = [self._robot.joint_names.index(name) for name in units.joint_names]
-        velocities = (due - previous) * self._embodiment.rate_hz
+        velocities = (due - previous) * self.embodiment.rate_hz
         actions = units.to_model(np.where(units.is_velocity, velocities[kept, columns], due[kept, columns]))
         # A latched instruction may reach the recorder after the first frames.
         instructions = [task or next(filter(None, tasks), self._task) for task in tasks[kept].tolist()]
@@ -156,7 +104,7 @@ class _Replay:
         return (time_ns - (self._origin or 0)) * 1e-9
 
     def _check_type(self, name: str, entry: Entry) -> None:
-        valid = _IMAGES if name in self._cameras else ("sensor_msgs/msg/JointState",)
+        valid = IMAGE_TYPES if name in self._cameras else ("sensor_msgs/msg/JointState",)
         if name not in (*self._commands, TASK_TOPIC) and entry.msgtype not in valid:
             raise MohError(f"{entry.topic} has the type {entry.msgtype}; valid: {', '.join(valid)}")
 

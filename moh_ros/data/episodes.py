@@ -3,13 +3,24 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 from moh_ros.embodiment import Embodiment
+from moh_ros.errors import MohError
+from moh_ros.schema import Record
 
 FrameSink = Callable[[dict[str, np.ndarray]], None]
+
+
+class DataOptions(Record):
+    """What the user says of the data, beyond its robot and its task. The first three concern LeRobot datasets."""
+
+    joints: tuple[str, ...] | None = None
+    state_joints: tuple[str, ...] | None = None
+    units: Literal["model", "robot", "degrees", "normalized", "legacy"] | None = None
+    include_failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,7 @@ class Layout:
     cameras: tuple[str, ...]
     embodiment: Embodiment | None
     delta_dims: tuple[int, ...] = ()  # Actions that are best learnt relative to the same entry of the state.
+    masked: tuple[str, ...] = ()  # A model's cameras that the robot is known to lack.
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,10 @@ class Source(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def held_out(self) -> bool:
+        """Whether its dataset sets it aside for validation."""
+
     def fingerprint(self) -> str:
         """Changes whenever `read` would give something else."""
 
@@ -46,6 +62,13 @@ class Source(Protocol):
 
     def read(self, layout: Layout, sink: FrameSink) -> Episode:
         """Hand each step's RGB images to `sink` as they are decoded, so that none pile up in memory."""
+
+
+def bad_example(flaw: str, include_failed: bool) -> str:
+    """Refuses an episode that a policy should not imitate, or gives a note on it if the user wants those too."""
+    if not include_failed:
+        raise MohError(f"{flaw}; --include-failed takes it all the same")
+    return "the episode is a bad example, and taken only for --include-failed"
 
 
 def relative_dims(embodiment: Embodiment, grippers: Collection[str]) -> tuple[int, ...]:
@@ -58,4 +81,5 @@ def relative_dims(embodiment: Embodiment, grippers: Collection[str]) -> tuple[in
 
 
 def describe_files(files: Iterable[Path]) -> str:
-    return repr([(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)])
+    files = sorted(filter(Path.exists, files))
+    return repr([(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files])

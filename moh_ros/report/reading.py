@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from moh_ros.control.robot import Robot
-from moh_ros.data.alignment import recorded_robot
+from moh_ros.data.bag_source import recorded_robot
 from moh_ros.data.bags.format import INFO_TOPIC, TASK_TOPIC
-from moh_ros.data.bags.reader import Entry, find_topics, is_bag, read_bag
+from moh_ros.data.bags.reader import Entry, find_topics, is_bag, read_bag, read_contents
 from moh_ros.data.commands import recorded_topic
 from moh_ros.errors import MohError
 from moh_ros.progress import track
@@ -67,7 +67,7 @@ def read_run(bag: Path, robot: Robot | None = None) -> Run:
     handlers: dict[str, list[Handler]] = defaultdict(list)
     for name, handler in _wire(robot, films, motion, chunks, events):
         handlers[name].append(handler)
-    found = find_topics(bag, handlers)
+    found = find_topics(read_contents(bag).topics, handlers)
     namespace = found.get(protocol.CHUNK, f"/{protocol.CHUNK}").removesuffix(protocol.CHUNK)
     names = {topic: name for name, topic in found.items()}
 

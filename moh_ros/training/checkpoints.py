@@ -1,6 +1,7 @@
 """Checkpoints that appear whole or not at all, and that only the run which wrote them resumes."""
 
 import json
+import pickle
 import shutil
 import warnings
 from pathlib import Path
@@ -14,6 +15,20 @@ from moh_ros.errors import MohError
 _RECORD = "run.json"
 
 
+def latest_checkpoint(folder: Path) -> tuple[Path, dict[str, Any]] | None:
+    """Its folder, and its record: `step`, `seconds` and the run's `identity`."""
+    if (latest := max(folder.glob("step-*"), default=None)) is None:
+        return None
+    try:
+        return latest, json.loads((latest / _RECORD).read_bytes())
+    except (OSError, ValueError):
+        raise _damaged(latest) from None
+
+
+def _damaged(folder: Path) -> MohError:
+    return MohError(f"the checkpoint {folder} is damaged; restore it, or delete it to train from the start")
+
+
 class Checkpoints:
     """`identity` is all that decides the run's course, as JSON values."""
 
@@ -22,16 +37,22 @@ class Checkpoints:
 
     def resume(self, state: dict[str, Tensor]) -> tuple[int, float]:
         """Reads the latest checkpoint into `state`. Returns the steps and seconds done, zero if there is none."""
-        latest = max(self._folder.glob("step-*"), default=None)
-        if latest is None:
+        if self._processes.is_main_process:
+            shutil.rmtree(self._folder / "partial", ignore_errors=True)
+        if (latest := latest_checkpoint(self._folder)) is None:
             return 0, 0.0
-        record = json.loads((latest / _RECORD).read_bytes())
+        folder, record = latest
         if changed := [key for key, value in self._identity.items() if record["identity"].get(key) != value]:
             raise MohError(
-                f"{latest} is from a run with other {', '.join(changed)}; "
+                f"{folder} is from a run with other {', '.join(changed)}; "
                 "repeat that run's command to resume it, or choose another --out"
             )
-        self._transfer("load", state, latest)
+        from torch.distributed.checkpoint import CheckpointException
+
+        try:
+            self._transfer("load", state, folder)
+        except (CheckpointException, EOFError, OSError, pickle.UnpicklingError):
+            raise _damaged(folder) from None
         return record["step"], record["seconds"]
 
     def save(self, state: dict[str, Tensor], step: int, seconds: float) -> None:

@@ -1,13 +1,10 @@
-"""Episodes decoded once: their frames in files at the model's size, and only their few numbers in memory."""
+"""Demonstrations for training: their frames in files at the model's size, and only their few numbers in memory."""
 
-import fcntl
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,23 +12,11 @@ from moh_ros.backends.base import Inputs
 from moh_ros.data.episodes import Layout, Source
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
-from moh_ros.policy.inputs import letterbox
 from moh_ros.policy.manifest import Resize
 from moh_ros.policy.policy import Codec
-from moh_ros.workers import run_all
+from moh_ros.training.frame_cache import DecodedEpisode, decode_all
 
-_CACHE_VERSION = 1
 _log = logging.getLogger(__name__)
-
-
-class _Decoded(NamedTuple):
-    frames: Path
-    first_frame: int
-    states: np.ndarray
-    actions: np.ndarray
-    instructions: list[str]
-    instruction_ids: np.ndarray
-    notes: list[str]
 
 
 class Dataset:
@@ -43,7 +28,14 @@ class Dataset:
         instruction_ids: (N,) into `instructions`.
     """
 
-    def __init__(self, episodes: dict[str, _Decoded], layout: Layout, image_size: int, resize: Resize) -> None:
+    def __init__(
+        self,
+        episodes: dict[str, DecodedEpisode],
+        layout: Layout,
+        image_size: int,
+        resize: Resize,
+        held_out: Collection[str],
+    ) -> None:
         self.names, self.layout, self.resize, parts = list(episodes), layout, resize, list(episodes.values())
         for name, part in episodes.items():
             if (part.states.shape[1], part.actions.shape[1]) != (parts[0].states.shape[1], parts[0].actions.shape[1]):
@@ -58,6 +50,7 @@ class Dataset:
         self.instruction_ids = np.concatenate(
             [np.array([ids[text] for text in part.instructions], np.int32)[part.instruction_ids] for part in parts]
         )
+        self._held_out = np.array([name in held_out for name in episodes])
         self._files = [(part.frames, part.first_frame) for part in parts]
 
     def __len__(self) -> int:
@@ -100,9 +93,14 @@ class Dataset:
         return codec.encode(images, self.states[step], text)._replace(pixels=frames)
 
     def split(self, fraction: float) -> tuple[np.ndarray, np.ndarray]:
-        """The steps to train on and to validate on. Whole episodes are held out, the same ones for every seed."""
-        held = np.zeros(len(self.names), bool)
-        held[np.random.default_rng(0).permutation(len(held))[: min(len(held) - 1, round(fraction * len(held)))]] = True
+        """The steps to train on and to validate on. Whole episodes are held out, the same ones for every seed.
+
+        They are those that their datasets set aside, if any do, and else a `fraction` of all.
+        """
+        held = self._held_out & bool(fraction)
+        if not held.any():
+            count = min(len(held) - 1, round(fraction * len(held)))
+            held[np.random.default_rng(0).permutation(len(held))[:count]] = True
         of_step = np.repeat(held, np.diff(self.starts))
         for instruction in np.setdiff1d(self.instruction_ids[of_step], self.instruction_ids[~of_step]):
             held[self.episodes_of(np.flatnonzero(self.instruction_ids == instruction))] = False  # Its only examples.
@@ -114,7 +112,7 @@ class Dataset:
         with path.open("rb") as file:
             file.seek(int(first + step - self.starts[episode]) * self.frame_bytes)
             if file.readinto(into.data) != into.nbytes:
-                raise MohError(f"the cache file {path} is truncated; delete its folder")
+                raise MohError(f"the cache file {path} has been cut short; repeat the command to make it again")
 
 
 def first_layout(sources: Sequence[Source], preferred: Embodiment | None) -> Layout:
@@ -137,11 +135,7 @@ def load_dataset(
     resize: Resize = "antialiased",
 ) -> Dataset:
     """Decodes what `cache` lacks. An episode that cannot be used is named and left out."""
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Runs that share a cache wait for the first one's work.
-        decode = partial(_decode, layout, image_size, resize, cache)
-        results = run_all(decode, sources, "Reading episodes", workers, fork=True)
+    results = decode_all(sources, layout, image_size, resize, cache, workers)
     episodes = {}
     for source, result in zip(sources, results, strict=True):
         if isinstance(result, str):
@@ -150,33 +144,8 @@ def load_dataset(
             episodes[source.name] = result
     if not episodes:
         raise MohError(f"no episode can be used. {sources[0].name}: {results[0]}")
+    if len(episodes) < len(sources):
+        _log.warning("Left out %d of %d episodes in all", len(sources) - len(episodes), len(sources))
     for note, count in Counter(note for episode in episodes.values() for note in episode.notes).items():
         _log.warning("In %d of %d episodes, %s", count, len(episodes), note)
-    return Dataset(episodes, layout, image_size, resize)
-
-
-def _decode(layout: Layout, image_size: int, resize: Resize, cache: Path, source: Source) -> _Decoded | str:
-    """The episode, or why it cannot be used."""
-    key = repr((_CACHE_VERSION, source.fingerprint(), layout.cameras, layout.embodiment, image_size, resize))
-    frames = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.frames"
-    numbers, draft = frames.with_suffix(".npz"), frames.with_suffix(".partial.npz")
-    if not (numbers.exists() and frames.exists()):
-        try:
-            with frames.open("wb") as file:
-
-                def keep(images: dict[str, np.ndarray]) -> None:
-                    if missing := [name for name in layout.cameras if name not in images]:
-                        raise MohError(f"it has no camera {', '.join(missing)}")
-                    file.writelines(letterbox(images[name], image_size, resize).tobytes() for name in layout.cameras)
-
-                episode = source.read(layout, keep)
-        except MohError as error:
-            frames.unlink()
-            return str(error)
-        instructions, ids = np.unique(episode.instructions, return_inverse=True)
-        tables = [np.ascontiguousarray(table, np.float32) for table in (episode.states, episode.actions)]
-        np.savez(draft, episode.first_frame, *tables, instructions, ids.astype(np.int32), np.array(episode.notes, str))
-        draft.replace(numbers)
-    with np.load(numbers) as stored:
-        first_frame, states, actions, instructions, ids, notes = stored.values()
-    return _Decoded(frames, int(first_frame), states, actions, instructions.tolist(), ids, notes.tolist())
+    return Dataset(episodes, layout, image_size, resize, {source.name for source in sources if source.held_out})

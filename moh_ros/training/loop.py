@@ -56,7 +56,7 @@ def run_loop(
                 line = f"step {step}, {elapsed:.0f} s, {speed:.0f} samples/s: fused loss {figures['train/mix']:.4f}"
                 if validation is not None:
                     count = min(_VALIDATION_BATCHES, len(validation))
-                    with closing(validation.starting_at(0)) as held_out:
+                    with closing(validation.starting_at(0)) as held_out, trainer.averaged():
                         losses = [trainer.validate(batch) for batch in islice(held_out, count)]
                     figures |= _named("validation", trainer, losses)
                     line += f", on held-out episodes {figures['validation/mix']:.4f}"

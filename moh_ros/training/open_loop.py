@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,14 @@ from rich.text import Text
 
 from moh_ros.control.robot import load_robot
 from moh_ros.data.discovery import find_sources
-from moh_ros.data.episodes import Layout
+from moh_ros.data.episodes import DataOptions, Layout
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import read_manifest
 from moh_ros.policy.policy import Policy, load_policy
 from moh_ros.progress import track
+from moh_ros.scratch import scratch_folder
 from moh_ros.tasks import instruction
-from moh_ros.training.dataset import Dataset, load_dataset
+from moh_ros.training.dataset import Dataset, first_layout, load_dataset
 
 MAX_CHUNKS = 1000
 _EXAMPLE_CHUNKS = 20
@@ -58,17 +58,21 @@ def evaluate(
     robot: str | None = None,
     task: str | None = None,
     backend: str = "auto",
+    options: DataOptions | None = None,
 ) -> OpenLoopReport:
     """Predicts from up to `MAX_CHUNKS` observations, spread evenly. Draws two pictures in the folder `plots`."""
-    manifest = read_manifest(model)
-    sources = find_sources(data, load_robot(robot) if robot else None, task and instruction(task))
-    with TemporaryDirectory() as cache:
-        layout = Layout(manifest.cameras, manifest.embodiment)
-        dataset = load_dataset(sources, layout, manifest.model.vision.image_size, Path(cache), resize=manifest.resize)
+    manifest, options = read_manifest(model), options or DataOptions()
+    if manifest.embodiment is None:  # Then no joint is matched, and so none is converted.
+        options = options.model_copy(update={"units": "model"})
+    sources = find_sources(data, load_robot(robot) if robot else None, task and instruction(task), options)
+    masked = [name for name in first_layout(sources, manifest.embodiment).masked if name in manifest.cameras]
+    with scratch_folder() as cache:
+        layout = Layout(tuple(name for name in manifest.cameras if name not in masked), manifest.embodiment)
+        dataset = load_dataset(sources, layout, manifest.model.vision.image_size, cache, resize=manifest.resize)
         ours, theirs = (dataset.states.shape[1], dataset.actions.shape[1]), (manifest.state.dims, manifest.actions.dims)
         if ours != theirs:
             raise MohError(f"the data has {ours} state and action dimensions, and the model {theirs}")
-        policy = load_policy(model, backend, seed=0)
+        policy = load_policy(model, backend, masked=masked, seed=0)
         steps = np.linspace(0, len(dataset) - 1, min(len(dataset), MAX_CHUNKS)).round().astype(int)
         truth, recorded = dataset.chunks(steps, manifest.model.chunk_steps)
         held = dataset.actions[np.maximum(steps - 1, dataset.starts[dataset.episodes_of(steps)]), None]

@@ -1,12 +1,11 @@
 """A training run, from demonstrations to a model bundle."""
 
-import fcntl
 import json
 import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,24 +15,29 @@ from accelerate import PartialState
 
 from moh_ros.control.robot import load_robot
 from moh_ros.data.discovery import find_sources
+from moh_ros.data.episodes import DataOptions
 from moh_ros.errors import MohError
 from moh_ros.model.config import ModelConfig
 from moh_ros.model.loss import LossOptions
 from moh_ros.policy.bundle import Bundle, check_free, load_bundle, save_bundle
 from moh_ros.policy.prompt import Prompter
+from moh_ros.scratch import locked
 from moh_ros.tasks import instruction
 from moh_ros.training import start
 from moh_ros.training.batches import Batches, Frames
-from moh_ros.training.checkpoints import Checkpoints
+from moh_ros.training.checkpoints import Checkpoints, latest_checkpoint
 from moh_ros.training.dataset import Dataset, first_layout, load_dataset
 from moh_ros.training.loop import run_loop
+from moh_ros.training.memory import fit_to_memory, free_bytes
 from moh_ros.training.modes import is_large, merged_weights, set_mode
 from moh_ros.training.monitor import Monitor
-from moh_ros.training.settings import Recipe, Settings, choose_recipe
+from moh_ros.training.settings import Mode, Recipe, Settings, choose_recipe
 from moh_ros.training.trainer import Trainer
 
 RUN_FOLDER = "training"  # Inside the bundle: logs, and until the end the checkpoint and the decoded frames.
-_HARMLESS = {"init", "robot", "task", "shard", "cuda_graph", "checkpoint_every", "cache", "workers"}  # To a resumption.
+# To a resumption, which compares the data and the first weights themselves.
+_HARMLESS = {"init", "robot", "task", "shard", "cuda_graph", "checkpoint_every", "cache", "workers"}
+_HARMLESS |= set(DataOptions.model_fields)
 _log = logging.getLogger(__name__)
 
 
@@ -47,17 +51,23 @@ def train(data: Sequence[Path], out: Path, settings: Settings) -> dict[str, Any]
     init = load_bundle(settings.init) if settings.init is not None else None
     config = start.architecture(settings, init)
     robot = load_robot(settings.robot) if settings.robot is not None else None
-    sources = find_sources(data, robot, settings.task and instruction(settings.task))
+    sources = find_sources(data, robot, settings.task and instruction(settings.task), settings)
     layout = start.choose_cameras(first_layout(sources, init.manifest.embodiment if init else None), init)
     processes = PartialState(cpu=not torch.cuda.is_available())
     recipe = choose_recipe(settings, processes.device.type == "cuda")
     if recipe.batch % processes.num_processes:
         raise MohError(f"a batch of {recipe.batch} cannot be shared among {processes.num_processes} processes")
+    mode, batch = _choose_mode(config, settings, len(layout.cameras), recipe.batch, out / RUN_FOLDER, processes)
+    settings, recipe = settings.model_copy(update={"mode": mode}), recipe.model_copy(update={"batch": batch})
     cache = settings.cache or out / RUN_FOLDER / "frames"
     with _reserved(out / RUN_FOLDER, processes):
         resize = init.manifest.resize if init else "antialiased"
         dataset = load_dataset(sources, layout, config.vision.image_size, cache, settings.workers, resize)
-        summary = _fit(dataset, config, init, out, settings, recipe, processes)
+        try:
+            summary = _fit(dataset, config, init, out, settings, mode, recipe, processes)
+        except torch.OutOfMemoryError:
+            fix = "lower --batch" + (", or use --mode lora" if init and mode == "whole" else "")
+            raise MohError(f"the GPU's memory ran out with --mode {mode} and a batch of {batch}; {fix}") from None
         if processes.is_main_process and settings.cache is None:
             shutil.rmtree(cache)
     return summary
@@ -66,16 +76,29 @@ def train(data: Sequence[Path], out: Path, settings: Settings) -> dict[str, Any]
 @contextmanager
 def _reserved(folder: Path, processes: PartialState) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with ExitStack() as stack:
         if processes.is_main_process:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.enter_context(locked(folder))
             except BlockingIOError:
                 raise MohError(f"another run is writing to {folder.parent}") from None
         yield
-    finally:
-        os.close(descriptor)
+
+
+def _computes_in_bf16(settings: Settings, device: torch.device) -> bool:
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return settings.precision == "bf16" or (settings.precision == "auto" and native)
+
+
+def _choose_mode(
+    config: ModelConfig, settings: Settings, cameras: int, batch: int, folder: Path, processes: PartialState
+) -> tuple[Mode, int]:
+    """With its batch. A run resumes as it began, whatever is free now."""
+    if settings.mode == "auto" and (latest := latest_checkpoint(folder)):
+        identity = latest[1]["identity"]
+        return identity["mode"], settings.batch or identity["batch"]
+    bf16 = _computes_in_bf16(settings, processes.device)
+    return fit_to_memory(config, settings, cameras, batch, processes.num_processes, bf16, free_bytes(processes))
 
 
 def _fit(
@@ -84,6 +107,7 @@ def _fit(
     init: Bundle | None,
     out: Path,
     settings: Settings,
+    mode: Mode,
     recipe: Recipe,
     processes: PartialState,
 ) -> dict[str, Any]:
@@ -98,10 +122,9 @@ def _fit(
     model = start.build_model(manifest, init)
     initial, small = model.state_dict(), not is_large(model)
     device, main = processes.device, processes.is_main_process
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    bf16 = settings.precision == "bf16" or (settings.precision == "auto" and native)
+    bf16 = _computes_in_bf16(settings, device)
     frozen_type = torch.bfloat16 if bf16 and not settings.shard else torch.float32
-    set_mode(model, settings.mode, settings.lora_rank, frozen_type)
+    set_mode(model, mode, settings.lora_rank, frozen_type)
     options = LossOptions(balance_weight=settings.balance_weight, reweight=settings.reweight)
     graph = settings.cuda_graph and small and manifest.prompt.kind == "tasks"
     trainer = Trainer(model, recipe, options, processes, bf16, settings.shard, graph)

@@ -6,17 +6,18 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from moh_ros.data.episodes import DataOptions
 from moh_ros.schema import Record
 
 Mode = Literal["whole", "expert", "lora"]
 Optimizer = Literal["adamw", "muon"]
 
 
-class Settings(Record):
+class Settings(DataOptions):
     """The options of `moh train`. None leaves a value to the recipe."""
 
     init: str | None = None
-    mode: Mode = "whole"
+    mode: Literal["auto", Mode] = "auto"
     lora_rank: PositiveInt = 16
     robot: str | None = None
     task: str | None = None

@@ -11,11 +11,12 @@ from moh_ros.errors import MohError
 from moh_ros.model.config import DEFAULT_HORIZONS, ConvStemConfig, ModelConfig, preset
 from moh_ros.model.model import MohModel, empty_model
 from moh_ros.policy.bundle import Bundle
+from moh_ros.policy.cameras import order_cameras
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt, TextPrompt
 from moh_ros.policy.prompt import canonical
 from moh_ros.training.dataset import Dataset
 from moh_ros.training.settings import Settings
-from moh_ros.training.statistics import with_statistics
+from moh_ros.training.statistics import report_still_dimensions, with_statistics
 
 _log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 def architecture(settings: Settings, init: Bundle | None) -> ModelConfig:
     """All of the configuration that does not depend on the data."""
     config = init.manifest.model if init else preset("small")
-    if init is None and settings.mode != "whole":
+    if init is None and settings.mode not in ("auto", "whole"):
         raise MohError(f"--mode {settings.mode} keeps most weights as they are, so it needs --init")
     if init and settings.head not in (None, config.head):
         raise MohError(f"--init has a {config.head} head, which --head cannot change")
@@ -35,7 +36,7 @@ def architecture(settings: Settings, init: Bundle | None) -> ModelConfig:
 
 
 def choose_cameras(layout: Layout, init: Bundle | None) -> Layout:
-    """A model keeps its cameras' order, as far as the data has cameras of those names."""
+    """The data's cameras, in the order of the model's cameras of their names or kinds."""
     if init is None:
         return layout
     theirs = init.manifest.cameras
@@ -43,9 +44,7 @@ def choose_cameras(layout: Layout, init: Bundle | None) -> Layout:
         return replace(layout, cameras=theirs)
     if isinstance(init.manifest.model.vision, ConvStemConfig) and len(layout.cameras) != len(theirs):
         raise MohError(f"--init needs the cameras {', '.join(theirs)}, but the data has {', '.join(layout.cameras)}")
-    others = iter(name for name in layout.cameras if name not in theirs)
-    slots = [name if name in layout.cameras else next(others, None) for name in theirs]
-    cameras = (*filter(None, slots), *others)
+    cameras = order_cameras(theirs, layout.cameras)
     _log.info("The cameras %s take the place of the model's %s", ", ".join(cameras), ", ".join(theirs))
     return replace(layout, cameras=cameras)
 
@@ -56,6 +55,7 @@ def describe(config: ModelConfig, dataset: Dataset, steps: np.ndarray, init: Bun
     A small model that stays on its robot keeps its statistics. A pretrained one's may be those of any robot.
     """
     layout, old = dataset.layout, init.manifest if init else None
+    report_still_dimensions(dataset)
     state_dims, action_dims = dataset.states.shape[1], dataset.actions.shape[1]
     prompt: TextPrompt | TaskPrompt | None = old.prompt if old else None
     if not isinstance(prompt, TextPrompt):

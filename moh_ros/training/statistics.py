@@ -1,15 +1,30 @@
 """Normalisation, measured on the training episodes."""
 
+import logging
+
 import numpy as np
 
 from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import Manifest, Scaling
+from moh_ros.policy.spread import narrow_dimensions
 from moh_ros.training.dataset import Dataset
 
 _SAMPLES = 20_000
 # A dimension that barely moves would be scaled up into noise, and the least offset on the day into a huge input.
 # So no scale is under these, nor under a share of the livelier dimensions' scales.
 _STATE_FLOOR, _ACTION_FLOOR, _SHARE = 0.01, 0.001, 0.02
+_log = logging.getLogger(__name__)
+
+
+def report_still_dimensions(dataset: Dataset) -> None:
+    """Names what the demonstrations teach nothing about, which is often a dead sensor or a wrong unit."""
+    embodiment = dataset.layout.embodiment
+    for kind, values in (("state", dataset.states), ("actions", dataset.actions)):
+        names = [f"entry {index}" for index in range(values.shape[1])]
+        if embodiment:
+            names = [f"the {dimension.quantity} of {dimension.joint}" for dimension in getattr(embodiment, kind)]
+        if still := [names[index] for index in narrow_dimensions(values.std(0, dtype=float))]:
+            _log.warning("Almost no spread in the %s, so the model learns one value for: %s", kind, ", ".join(still))
 
 
 def with_statistics(manifest: Manifest, dataset: Dataset, steps: np.ndarray) -> Manifest:

@@ -1,7 +1,8 @@
 """One optimiser step, on one device or across processes."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -74,6 +75,15 @@ class Trainer:
                 torch._foreach_lerp_(list(self._average.values()), weights, share)  # type: ignore[arg-type]
         return losses
 
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Lends the model the weights that `result` gives. In place, since a CUDA graph holds their addresses."""
+        self._swap_average()
+        try:
+            yield
+        finally:
+            self._swap_average()
+
     @torch.no_grad()
     def validate(self, batch: dict[str, Tensor]) -> Tensor:
         self.model.eval()
@@ -107,6 +117,13 @@ class Trainer:
             if self._processes.is_main_process:
                 result[name] = whole.detach().cpu()
         return result
+
+    @torch.no_grad()
+    def _swap_average(self) -> None:
+        for name, average in self._average.items():
+            raw = self.weights[name].clone()
+            self.weights[name].copy_(average)
+            average.copy_(raw)
 
     def _differentiate(self, batch: dict[str, Tensor]) -> Tensor:
         self.model.zero_grad()

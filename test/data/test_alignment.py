@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from moh_ros.data import messages
-from moh_ros.data.alignment import BagSource
+from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.discovery import find_sources
 from moh_ros.data.episodes import Layout
@@ -103,7 +103,7 @@ def test_live_messages_and_their_bag_give_the_same_inputs(make_robot, tmp_path):
                 writer.write_raw(topic, f"sensor_msgs/msg/{kind}", ms * MS, serialize(message))
             if ms % 100 == 0:
                 live.append(observer.observe(ms / 1000))
-                writer.write("arm/commands", ms * MS, messages.command([ms, 0]))
+                writer.write("arm/commands", ms * MS, messages.command([ms / 1000, 0]))
                 writer.write("hand/commands", ms * MS, messages.command([0]))
     episode, frames = read(BagSource(tmp_path / "bag"))
     assert np.array_equal(episode.states, [observation.state for observation in live])

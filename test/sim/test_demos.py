@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from moh_ros.data.alignment import BagSource
+from moh_ros.data.bag_source import BagSource
 from moh_ros.errors import MohError
 from moh_ros.sim.demos import write_demos
 

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from moh_ros.cli.data_options import DataUnits, IncludeFailed, Joints, StateJoints, parse_data_options
 from moh_ros.errors import MohError
 
 _CLOSED_LOOP = ("episodes", "seed", "ratio", "fixed_steps", "latency_steps", "spread", "workers", "video")
-_OPEN_LOOP = ("plots", "robot")
+_OPEN_LOOP = ("plots", "robot", "joints", "state_joints", "units", "include_failed")
 
 
 def command(
@@ -29,6 +30,10 @@ def command(
     data: Annotated[list[Path] | None, Option(help="Bags or a dataset: compare with them, in open loop.")] = None,
     plots: Annotated[Path | None, Option(help="With --data: a folder for plots of the errors.")] = None,
     robot: Annotated[str | None, Option(help="With --data: the robot file, for bags that do not carry it.")] = None,
+    joints: Joints = None,
+    state_joints: StateJoints = None,
+    units: DataUnits = None,
+    include_failed: IncludeFailed = False,
     as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
 ) -> None:
     """Score a model: on the simulator's tasks or, with --data, against demonstrations."""
@@ -45,8 +50,9 @@ def command(
 
         if task and len(task) > 1:
             raise MohError("with --data, --task is the one instruction of every episode")
+        options = parse_data_options(joints, state_joints, units, include_failed)
         report = open_loop.evaluate(
-            model, data, plots and plots.expanduser(), robot, task[0] if task else None, backend
+            model, data, plots and plots.expanduser(), robot, task[0] if task else None, backend, options
         )
         print(json.dumps(report.as_json())) if as_json else Console().print(report.table())
         return

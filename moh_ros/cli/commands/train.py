@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from moh_ros.cli.data_options import DataUnits, IncludeFailed, Joints, StateJoints, parse_data_options
 from moh_ros.cli.lists import integers
 
 
@@ -12,10 +13,14 @@ def command(
     data: Annotated[list[Path], Argument(help="Rosbags, LeRobot datasets, or folders of them.")],
     out: Annotated[Path, Option(help="The folder of the new model. The same command resumes a killed run.")],
     init: Annotated[str | None, Option(help="A model to fine-tune. Without it, a small one starts afresh.")] = None,
-    mode: Annotated[str, Option(help="What --init trains: whole, expert or lora.")] = "whole",
+    mode: Annotated[str, Option(help="What --init trains: whole, lora, expert, or auto: the most that fits.")] = "auto",
     lora_rank: Annotated[int, Option(help="The rank of the adapters.")] = 16,
     robot: Annotated[str | None, Option(help="The robot file, for data that does not carry it.")] = None,
     task: Annotated[str | None, Option(help="The instruction of every episode, in place of its own.")] = None,
+    joints: Joints = None,
+    state_joints: StateJoints = None,
+    units: DataUnits = None,
+    include_failed: IncludeFailed = False,
     steps: Annotated[int | None, Option(help="[default: 10000, or as many as --minutes allow]")] = None,
     minutes: Annotated[float | None, Option(help="Fit the schedule to this much time, reading not counted.")] = None,
     batch: Annotated[int | None, Option(help="Over all processes. [default: 32; 256 from scratch on a GPU]")] = None,
@@ -41,6 +46,7 @@ def command(
     from moh_ros.training.settings import Settings
 
     options |= {"horizons": integers(horizons, "--horizons"), "cache": cache and cache.expanduser()}
+    options |= dict(parse_data_options(joints, state_joints, units, include_failed))
     settings = Settings.parse(options, "options")
     from moh_ros.training.run import train
 

@@ -1,48 +1,46 @@
 """Reads MCAP and SQLite bags: split, compressed, or cut short by a kill."""
 
-import re
-import shutil
+import heapq
 import sqlite3
 import struct
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import yaml
 from rosbags.rosbag2 import ReaderError
-from rosbags.rosbag2.storage_mcap import McapReader
 
-from moh_ros.data.bags.format import DATA_END, FORMAT, MAGIC, METADATA, RECORD, zstd
-from moh_ros.data.messages import parse
+from moh_ros.data.bags.folder import bag_files, is_storage, parse_part, stem, storage_files
+from moh_ros.data.bags.format import METADATA, names_topic, zstd
+from moh_ros.data.bags.storage import Entry as Entry
+from moh_ros.data.bags.storage import Storage, open_storage
 from moh_ros.errors import MohError
 
-_STORAGE_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # No CDR message begins so, and a killed bag has no metadata to tell its mode.
+_DISORDER_NS = 250_000_000  # rosbag2 compresses messages on several threads, and writes them as they are done.
+_SEAM_NS = 50_000_000  # The most between the last message of one part of a recording and the first of the next.
+_DAMAGE = (ReaderError, sqlite3.Error, zstd.ZstdError, struct.error, EOFError, RuntimeError, KeyError, ValueError)
 
 
-class Entry(NamedTuple):
-    """A recorded message, with the time at which the recorder received it."""
-
-    topic: str
-    msgtype: str
-    time_ns: int
-    data: bytes
-
-    def parse(self) -> Any:
-        try:
-            return parse(self.msgtype, self.data)
-        except MohError as error:
-            raise MohError(f"{self.topic}: {error}") from None
+class Contents(NamedTuple):
+    topics: dict[str, str]  # Each one's message type.
+    is_closed: bool  # Whether its recorder ended it, as far as the files tell.
+    is_truncated: bool  # Whether a file lost its end after the metadata had been written, as in a broken copy.
 
 
 def is_bag(path: Path) -> bool:
     """Whether `path` is one bag. Without metadata, a folder is one only if its files are the parts of one recording."""
     if not path.is_dir():
-        return _is_storage(path)
-    names = sorted(filter(_is_storage, path.iterdir()))
-    parts = all(re.fullmatch(rf"{re.escape(path.name)}(_\d+)?\..*", file.name) for file in names)
-    return (path / METADATA).exists() or (bool(names) and parts)
+        return is_storage(path)
+    if (path / METADATA).exists():
+        return True
+    files = storage_files(path)
+    parts = list(map(parse_part, files))
+    if len({part.recording for part in parts}) != 1 or len({part.number for part in parts}) < len(parts):
+        return False
+    if parts[0].has_time or path.name in (parts[0].recording, stem(files[0])):
+        return True
+    return len(files) > 1 and parts[0].number == 0 and _continues(files[0], files[1])  # The folder was renamed.
 
 
 def read_bag(path: Path, topics: Collection[str] | None = None) -> Iterator[Entry]:
@@ -50,30 +48,26 @@ def read_bag(path: Path, topics: Collection[str] | None = None) -> Iterator[Entr
 
     A topic without a leading slash is found in any namespace (see `names_topic`).
     """
-    return _read(path, lambda topic: topics is None or any(names_topic(name, topic) for name in topics))
+    waiting: list[tuple[int, int, Entry]] = []
+    for number, entry in enumerate(_read_as_stored(Path(path), topics)):
+        heapq.heappush(waiting, (entry.time_ns, number, entry))
+        while waiting[0][0] < entry.time_ns - _DISORDER_NS:
+            yield heapq.heappop(waiting)[2]
+    yield from (entry for *_, entry in sorted(waiting))
 
 
-def _read(path: Path, wants: Callable[[str], object]) -> Iterator[Entry]:
-    try:
-        files, per_message = _storage_files(Path(path))
-        for file in files:
-            with ExitStack() as stack:
-                if file.suffix == ".zstd":
-                    plain = Path(stack.enter_context(TemporaryDirectory()), file.stem)
-                    with zstd.open(file) as source, plain.open("wb") as target:
-                        shutil.copyfileobj(source, target)
-                    file = plain
-                for entry in (_read_mcap if file.suffix == ".mcap" else _read_sqlite)(file, wants):
-                    yield entry._replace(data=zstd.decompress(entry.data)) if per_message else entry
-    except (ReaderError, sqlite3.Error, zstd.ZstdError, struct.error, EOFError, RuntimeError) as error:
-        raise MohError(f"{path} is damaged: {error}") from None
+def read_contents(path: Path) -> Contents:
+    files, count, is_closed = bag_files(path), 0, True
+    topics: dict[str, str] = {}
+    for file in files.paths:
+        with _opened(file) as storage:
+            topics |= storage.topics
+            count, is_closed = count + storage.message_count, is_closed and storage.is_closed
+    return Contents(topics, is_closed, not is_closed and count < files.message_count)
 
 
-def find_topics(path: Path, names: Iterable[str]) -> dict[str, str]:
+def find_topics(recorded: Collection[str], names: Iterable[str]) -> dict[str, str]:
     """The recorded topic that each name means, for those that the bag has. The root namespace goes first."""
-    recorded: set[str] = set()
-    for _ in _read(path, recorded.add):  # Nothing is wanted, so this only visits the topics.
-        pass
     found = {}
     for name in names:
         topics = sorted(topic for topic in recorded if names_topic(name, topic))
@@ -86,77 +80,30 @@ def find_topics(path: Path, names: Iterable[str]) -> dict[str, str]:
 
 def read_text(path: Path, topic: str) -> str | None:
     """The first string on `topic`, such as the robot's description on `ROBOT_TOPIC`."""
-    return next((entry.parse().data for entry in read_bag(path, [topic])), None)
+    return next((entry.parse().data for entry in _read_as_stored(path, [topic])), None)
 
 
-def names_topic(name: str, topic: str) -> bool:
-    """Whether `name`, absolute or relative to some namespace, can mean the recorded `topic`."""
-    return topic == name or topic.endswith(f"/{name}")
-
-
-def _is_storage(path: Path) -> bool:
-    return path.name.endswith(_STORAGE_SUFFIXES) and not path.name.startswith("._") and path.is_file()
-
-
-def _storage_files(path: Path) -> tuple[list[Path], bool]:
-    """The files in order, and whether each message is compressed by itself."""
-    if not (path / METADATA).exists():  # `ros2 bag record` writes it last.
-        files = list(filter(_is_storage, path.iterdir() if path.is_dir() else [path]))
-        if not files:
-            raise MohError(f"{path} is no bag: expected a folder with {METADATA} and .mcap or .db3 files")
-        return sorted(files, key=lambda file: (len(file.name.split(".")[0]), file)), False
+@contextmanager
+def _opened(file: Path) -> Iterator[Storage]:
     try:
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        metadata = yaml.load((path / METADATA).read_bytes(), loader)["rosbag2_bagfile_information"]
-        files = [path / Path(name).name for name in metadata["relative_file_paths"]]
-        version = int((metadata.get("custom_data") or {}).get("moh_format", FORMAT))
-    except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
-        raise MohError(f"{path / METADATA} is no rosbag2 metadata: {error}") from None
-    if version > FORMAT:
-        raise MohError(f"{path} has format {version}, and this release reads up to {FORMAT}; upgrade moh_ros")
-    if missing := [file.name for file in files if not file.exists()]:
-        raise MohError(f"{path} lacks {', '.join(missing)}, which its {METADATA} lists")
-    return files, str(metadata.get("compression_mode")).lower() == "message"
+        with open_storage(file) as storage:
+            yield storage
+    except _DAMAGE as error:
+        raise MohError(f"{file} is damaged: {error}") from None
 
 
-class _SalvagingReader(McapReader):
-    """Also reads the whole records of a file that has no end."""
-
-    def _open(self) -> None:
-        assert self.bio
-        size = self.bio.seek(0, 2)
-        self.bio.seek(max(0, size - len(MAGIC)))
-        if size > len(MAGIC) and self.bio.read() == MAGIC:
-            self.bio.seek(0)
-            return super()._open()
-        self.bio.seek(0)
-        if not MAGIC.startswith(self.bio.read(len(MAGIC))):
-            raise ReaderError("it is no MCAP file")
-        self.data_start = self.data_end = len(MAGIC)
-        while self.data_end + RECORD.size <= size:
-            self.bio.seek(self.data_end)
-            opcode, length = RECORD.unpack(self.bio.read(RECORD.size))
-            if opcode in (0, DATA_END) or self.data_end + RECORD.size + length > size:
-                break
-            self.data_end += RECORD.size + length
-        return self.meta_scan()
+def _read_as_stored(path: Path, names: Collection[str] | None) -> Iterator[Entry]:
+    for file in bag_files(path).paths:
+        with _opened(file) as storage:
+            wanted = {topic for topic in storage.topics if names is None or any(names_topic(n, topic) for n in names)}
+            for entry in storage.read(wanted):
+                yield entry._replace(data=zstd.decompress(entry.data)) if entry.data[:4] == _ZSTD_MAGIC else entry
 
 
-def _read_mcap(file: Path, wants: Callable[[str], object]) -> Iterator[Entry]:
-    reader = _SalvagingReader(file)
-    reader.open()
-    with closing(reader):
-        wanted = [connection for connection in reader.connections if wants(connection.topic)]
-        for connection, time_ns, data in (reader.messages if reader.chunks else reader.messages_scan)(wanted):
-            yield Entry(connection.topic, connection.msgtype, time_ns, data)
-
-
-def _read_sqlite(file: Path, wants: Callable[[str], object]) -> Iterator[Entry]:
-    """Not through rosbags, which would ignore the write-ahead log that holds a killed recorder's last messages."""
-    mode = "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
-    with closing(sqlite3.connect(f"{file.resolve().as_uri()}?{mode}", uri=True)) as database:
-        rows = database.execute("SELECT id, name, type FROM topics")
-        wanted = {key: (name, msgtype) for key, name, msgtype in rows if wants(name)}
-        query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({','.join('?' * len(wanted))})"
-        for key, time_ns, data in database.execute(f"{query} ORDER BY timestamp, id", list(wanted)):
-            yield Entry(*wanted[key], time_ns, data)
+def _continues(earlier: Path, later: Path) -> bool:
+    try:
+        end = max((entry.time_ns for entry in read_bag(earlier)), default=None)
+        first = next(read_bag(later), None)
+    except MohError:  # It is named when it is read.
+        return False
+    return end is not None and first is not None and abs(first.time_ns - end) < _SEAM_NS

@@ -15,22 +15,32 @@ from rosbags.rosbag2 import CompressionMode
 from rosbags.rosbag2.storage_mcap import McapWriter
 
 from moh_ros.data.bags.format import (
-    DATA_END,
-    FOOTER,
     FORMAT,
     INFO_TOPIC,
-    MAGIC,
+    LATCHED_TOPICS,
     METADATA,
-    RECORD,
+    PROVISIONAL_END,
     ROBOT_TOPIC,
     TASK_TOPIC,
+    names_topic,
     zstd,
 )
 from moh_ros.data.messages import text, typestore
 from moh_ros.errors import MohError
 
 FLUSH_PERIOD_S = 1.0
-_PROVISIONAL_END = RECORD.pack(DATA_END, 4) + bytes(4) + RECORD.pack(FOOTER, 20) + bytes(20) + MAGIC
+_UNLIMITED = {"sec": 9223372036, "nsec": 854775807}
+_LATCHED_PROFILE = {  # By rmw's numbers: keep the last, reliable, transient local, automatic liveliness.
+    **{"history": 1, "depth": 1, "reliability": 1, "durability": 1, "liveliness": 1},
+    **{name: dict(_UNLIMITED) for name in ("deadline", "lifespan", "liveliness_lease_duration")},
+    "avoid_ros_namespace_conventions": False,
+}
+
+
+@cache
+def _offered_profiles(topic: str) -> str:
+    """With these, `ros2 bag play` latches what was latched. Other topics get its default."""
+    return yaml.safe_dump([_LATCHED_PROFILE]) if any(names_topic(name, topic) for name in LATCHED_TOPICS) else ""
 
 
 @cache
@@ -112,14 +122,14 @@ class BagWriter:
         connection = Connection(len(self._connections) + 1, topic, msgtype, *_definition(msgtype), 0, extra, None)
         if all(other.msgtype != msgtype for other in self._connections.values()):
             self._mcap.add_msgtype(connection)
-        self._mcap.add_connection(connection, "")
+        self._mcap.add_connection(connection, _offered_profiles(topic))
         self._connections[topic] = connection
         return connection
 
     def _end_provisionally(self) -> None:
-        self._mcap.bio.write(_PROVISIONAL_END)
+        self._mcap.bio.write(PROVISIONAL_END)
         self._mcap.bio.flush()
-        self._mcap.bio.seek(-len(_PROVISIONAL_END), 1)
+        self._mcap.bio.seek(-len(PROVISIONAL_END), 1)
 
     def _write_metadata(self) -> dict[str, Any]:
         """Version 8, which every distribution from Humble on reads."""
@@ -136,7 +146,7 @@ class BagWriter:
                     "name": topic,
                     "type": connection.msgtype,
                     "serialization_format": "cdr",
-                    "offered_qos_profiles": "",
+                    "offered_qos_profiles": _offered_profiles(topic),
                     "type_description_hash": connection.digest,
                 },
                 "message_count": self._counts[topic],

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from std_msgs.msg import Float64MultiArray
 
-from moh_ros.data.alignment import BagSource
+from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import Entry, read_bag, read_text
 from moh_ros.errors import MohError
 from moh_ros.ros import topics

@@ -1,0 +1,114 @@
+"""What the entries of a dataset's state and action vectors are."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from moh_ros.control.robot import Robot
+from moh_ros.data.episodes import DataOptions
+from moh_ros.data.lerobot.metadata import DatasetInfo
+from moh_ros.embodiment import Dimension, Quantity
+from moh_ros.errors import MohError
+
+LEGACY_PREFIX = "main_"
+
+_STATE_KEYS, _ACTION_KEYS = ("observation.state", "state"), ("action", "actions")
+_QUANTITIES: dict[str, Quantity] = {"pos": "position", "vel": "velocity"}
+_QUANTITIES |= {quantity: quantity for quantity in _QUANTITIES.values()}
+_FORCES = ("eff", "effort", "torque", "current", "load")
+_SKIP = "-"
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A column of the tables. `dimensions` has None for an entry that is not used, and is empty if they are unknown."""
+
+    key: str
+    width: int
+    names: tuple[str, ...]  # The dataset's own, if it has one for each entry.
+    dimensions: tuple[Dimension | None, ...] = ()
+
+    @property
+    def used(self) -> tuple[Dimension, ...]:
+        return tuple(filter(None, self.dimensions))
+
+    def unused(self, wanted: Sequence[Dimension]) -> list[str]:
+        labels = self.names or range(self.width)
+        return [f"{self.key}[{label}]" for label, d in zip(labels, self.dimensions, strict=True) if d not in wanted]
+
+
+def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -> tuple[Vector, Vector]:
+    """The state and the action. Either both have dimensions, or neither."""
+    state, action = (_vector(info, keys) for keys in (_STATE_KEYS, _ACTION_KEYS))
+    joints, state_joints = options.joints, options.state_joints
+    if not state_joints and joints and (len(joints) == state.width or not state.names):
+        state_joints = tuple(name.partition(":")[0] for name in joints)
+    legacy = f"{LEGACY_PREFIX}shoulder_lift"
+    is_legacy = legacy in action.names and not (info.is_like_so_arm or (robot and legacy in robot.model_names))
+    prefix = LEGACY_PREFIX if is_legacy else ""
+    states = _dimensions(state, state_joints, "--state-joints", prefix, bool(robot or prefix))
+    actions = _dimensions(action, joints, "--joints", prefix, bool(robot or prefix))
+    if not (any(states) and any(actions)):
+        if robot or joints or state_joints:
+            vector, option = (state, "--state-joints") if any(actions) else (action, "--joints")
+            raise MohError(
+                f"meta/info.json names no joint for each of the {vector.width} entries of {vector.key}; name them in "
+                f"order with {option} {','.join(robot.model_names) if robot else 'NAME,NAME,…'}"
+            )
+        return state, action
+    if robot:  # A model can do without a measurement, but not without a part of the motion.
+        states = [d if d and d.joint in robot.model_names else None for d in states]
+        if foreign := [d.joint for d in actions if d and d.joint not in robot.model_names]:
+            raise MohError(
+                f"its joint {foreign[0]!r} is not one of robot {robot.name}, which has {', '.join(robot.model_names)}; "
+                f"name each of its actions ({', '.join(action.names)}) with --joints, or {_SKIP} for one to leave out"
+            )
+        if not any(states):
+            raise MohError(f"{state.key} has no joint of robot {robot.name}; name its entries with --state-joints")
+    actions = [None if d and d.quantity != "position" and Dimension(joint=d.joint) in actions else d for d in actions]
+    return (
+        Vector(state.key, state.width, state.names, tuple(states)),
+        Vector(action.key, action.width, action.names, tuple(actions)),
+    )
+
+
+def _vector(info: DatasetInfo, keys: tuple[str, ...]) -> Vector:
+    key = next((key for key in keys if key in info.features), None)
+    if key is None:
+        raise MohError(f"it needs {keys[0]}, but has {', '.join(info.features)}")
+    width, names = math.prod(size or 1 for size in info.features[key].shape), _flatten(info.features[key].names)
+    return Vector(key, width, tuple(names) if len(set(names)) == len(names) == width else ())
+
+
+def _flatten(names: Any) -> list[str]:
+    """Names come as a list, in groups such as {"motors": [...]} or [[...]], or as {name: index}."""
+    if isinstance(names, dict):
+        if all(isinstance(index, int) for index in names.values()):
+            return sorted(names, key=names.__getitem__)
+        names = list(names.values())
+    if isinstance(names, list):
+        return [name for group in names for name in _flatten(group)]
+    return [names] if isinstance(names, str) else []
+
+
+def _dimensions(
+    vector: Vector, given: Sequence[str] | None, option: str, prefix: str, are_joints: bool
+) -> list[Dimension | None]:
+    """Names such as `elbow.pos` say what they are. Bare ones, less `prefix`, are positions if given or `are_joints`."""
+    if given and len(given) != vector.width:
+        raise MohError(f"{vector.key} has {vector.width} entries, so {option} needs as many names, not {len(given)}")
+    dimensions: list[Dimension | None] = []
+    for name in given or vector.names:
+        joint, _, suffix = name.replace(":", ".").rpartition(".")
+        if name == _SKIP or (joint and suffix in _FORCES):
+            dimensions.append(None)
+        elif joint and suffix in _QUANTITIES:
+            dimensions.append(Dimension(joint=joint, quantity=_QUANTITIES[suffix]))
+        elif are_joints or given:
+            dimensions.append(Dimension(joint=name.removeprefix(prefix)))
+        else:
+            return []
+    if len(set(filter(None, dimensions))) < sum(map(bool, dimensions)):
+        raise MohError(f"{option} names a joint twice")
+    return dimensions

@@ -1,0 +1,238 @@
+"""The episodes of a dataset, as sources."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from moh_ros.control.robot import Robot
+from moh_ros.data.episodes import DataOptions, Episode, FrameSink, Layout, bad_example, describe_files, relative_dims
+from moh_ros.data.images import decompress
+from moh_ros.data.lerobot.dimensions import Vector, read_vectors
+from moh_ros.data.lerobot.index import SUCCESS_KEYS, EpisodeEntry, index_episodes
+from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, read_info, read_tasks
+from moh_ros.data.lerobot.units import Conversion, find_conversion
+from moh_ros.data.lerobot.video import read_frames
+from moh_ros.data.ranges import check_ranges
+from moh_ros.embodiment import Dimension, Embodiment
+from moh_ros.errors import MohError, UnknownNameError
+
+_BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index", "next.done", *SUCCESS_KEYS)
+_UNNAMED = "the dimensions are not known to be joints (see --joints), so a model trained on them drives no arm"
+
+
+@dataclass(frozen=True)
+class _Schema:
+    """What all episodes of a dataset share."""
+
+    root: Path
+    fps: float
+    state: Vector
+    action: Vector
+    conversion: Conversion
+    features: tuple[str, ...]
+    camera_keys: dict[str, str]
+    video_keys: tuple[str, ...]
+    layout: Layout
+    robot: Robot | None
+    task: str | None
+    include_failed: bool
+
+
+@dataclass(frozen=True)
+class LeRobotSource:
+    schema: _Schema
+    entry: EpisodeEntry
+    tasks: dict[int, str]
+    held_out: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.schema.root}, episode {self.entry.index}"
+
+    def fingerprint(self) -> str:
+        return repr((self, describe_files([*self.entry.tables, *(clip.file for clip in self.entry.clips.values())])))
+
+    def layout(self, preferred: Embodiment | None = None) -> Layout:
+        return self.schema.layout
+
+    def read(self, layout: Layout, sink: FrameSink) -> Episode:
+        schema = self.schema
+        if missing := [name for name in layout.cameras if name not in schema.camera_keys]:
+            raise UnknownNameError("camera", missing[0], schema.camera_keys)
+        keys = {name: schema.camera_keys[name] for name in layout.cameras}
+        notes = [bad_example("its table says that it failed", schema.include_failed)] if self.entry.failed else []
+        rows = self._rows([key for key in keys.values() if key not in schema.video_keys])
+        times, instructions = _times(rows, schema.fps), self._instructions(rows)
+        states, actions = _matrix(rows, schema.state), _matrix(rows, schema.action)
+        if embodiment := layout.embodiment:
+            states, actions = self._select(embodiment, states, actions)
+            notes += check_ranges(schema.robot, embodiment, states, actions) if schema.robot else []
+        with ExitStack() as stack:
+            streams = [self._frames(key, rows, times, stack) for key in keys.values()]
+            for frames in zip(*streams, strict=True):
+                sink(dict(zip(keys, frames, strict=True)))
+        notes += self._notes(layout, times, instructions)
+        return Episode(states, actions, instructions, notes=tuple(notes))
+
+    def _rows(self, images: list[str]) -> pa.Table:
+        columns = ["timestamp", "task_index", self.schema.state.key, self.schema.action.key, *images]
+        parts = []
+        for file in self.entry.tables:
+            if not file.is_file():
+                raise MohError(f"{file} is missing")
+            try:
+                parts.append(pq.read_table(file, columns=columns, filters=[("episode_index", "=", self.entry.index)]))
+            except TABLE_DAMAGE as error:
+                raise MohError(f"{file} is damaged: {str(error).splitlines()[0]}") from None
+        if not 0 < (count := sum(map(len, parts))) == self.entry.length:
+            raise MohError(f"the tables have {count} rows of it, and meta lists {self.entry.length}")
+        return pa.concat_tables(parts)
+
+    def _instructions(self, rows: pa.Table) -> list[str]:
+        if self.schema.task:
+            return [self.schema.task] * len(rows)
+        own = self.entry.tasks[0] if len(self.entry.tasks) == 1 else ""
+        instructions = [self.tasks.get(index, own) for index in np.ravel(rows["task_index"].to_pylist())]
+        if not all(text and text.strip() for text in instructions):
+            raise MohError("meta has no instruction for it; give one with --task")
+        return instructions
+
+    def _select(self, wanted: Embodiment, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The wanted dimensions, in the model's units."""
+        schema = self.schema
+        if schema.layout.embodiment is None:
+            raise MohError("its dimensions are not known to be joints; name them with --joints")
+        if schema.fps != wanted.rate_hz:
+            raise MohError(f"it has {schema.fps:g} frames a second, and the model {wanted.rate_hz:g}")
+        if arm := [schema.layout.embodiment.actions[dim] for dim in schema.layout.delta_dims]:
+            goals, measured = _columns(actions, schema.action, arm, {}), _columns(states, schema.state, arm, {})
+            if np.abs(goals).mean() < np.abs(goals - measured).mean() / 2:
+                raise MohError(
+                    "its actions lie near zero and far from the joints, so they are no positions; "
+                    "if they are velocities, say so with --joints NAME:velocity,…"
+                )
+        return (
+            _columns(states, schema.state, wanted.state, schema.conversion),
+            _columns(actions, schema.action, wanted.actions, schema.conversion),
+        )
+
+    def _frames(self, key: str, rows: pa.Table, times: np.ndarray, stack: ExitStack) -> Iterator[np.ndarray]:
+        if key not in self.schema.video_keys:
+            return (self._picture(cell.as_py() or {}) for cell in rows[key])
+        if (clip := self.entry.clips.get(key)) is None:
+            raise MohError(f"meta does not say where its video of {key} is")
+        if not clip.file.is_file():
+            raise MohError(f"{clip.file} is missing")
+        return stack.enter_context(closing(read_frames(clip, times, self.schema.fps)))
+
+    def _picture(self, cell: dict) -> np.ndarray:
+        file = self.schema.root / (cell.get("path") or "")
+        if not (data := cell.get("bytes") or (file.is_file() and file.read_bytes())):
+            raise MohError(f"a picture is neither in its table nor at {file}")
+        return decompress(np.frombuffer(data, np.uint8))
+
+    def _notes(self, layout: Layout, times: np.ndarray, instructions: list[str]) -> Iterator[str]:
+        schema, entry, embodiment = self.schema, self.entry, layout.embodiment
+        keys = [schema.camera_keys[name] for name in layout.cameras]
+        unused = [key for key in schema.features if key not in (*keys, schema.state.key, schema.action.key)]
+        if embodiment:
+            unused += schema.state.unused(embodiment.state) + schema.action.unused(embodiment.actions)
+        else:
+            yield _UNNAMED
+        if unused:
+            yield f"these are not used: {', '.join(unused)}"
+        if schema.robot and (lacking := [name for name in layout.cameras if name not in schema.robot.cameras]):
+            yield f"camera {', '.join(lacking)} is not in robot {schema.robot.name}, which needs it to run the model"
+        for key, clip in entry.clips.items():
+            if key in keys and times[-1] + 2.5 / schema.fps < clip.end - clip.start < math.inf:
+                yield f"the video of {key} is longer than the rows, and its end is not used"
+        if entry.tasks and not schema.task and not set(instructions) <= set(entry.tasks):
+            yield "the list of episodes gives another instruction than the table of tasks, which is followed"
+
+
+def find_episodes(root: Path, robot: Robot | None, task: str | None, options: DataOptions) -> list[LeRobotSource]:
+    try:
+        info = read_info(root)
+        state, action = read_vectors(info, robot, options)
+        cameras = {
+            key.removeprefix("observation.").removeprefix("images.").removeprefix("image."): key
+            for key, feature in info.features.items()
+            if feature.is_camera
+        }
+        layout = _layout(info, state, action, tuple(cameras), robot)
+        entries = index_episodes(root, info)
+        tables = sorted({file for entry in entries for file in entry.tables})
+        conversion = find_conversion(root, tables, state, info, robot, options.units)
+    except MohError as error:
+        raise MohError(f"{root}: {error}") from None
+    schema = _Schema(
+        root=root,
+        fps=info.fps,
+        state=state,
+        action=action,
+        conversion=conversion,
+        features=tuple(key for key in info.features if key not in _BOOKKEEPING),
+        camera_keys=cameras,
+        video_keys=tuple(key for key, feature in info.features.items() if feature.dtype == "video"),
+        layout=layout,
+        robot=robot,
+        task=task,
+        include_failed=options.include_failed,
+    )
+    tasks = {} if task else read_tasks(root, info)
+    return [
+        LeRobotSource(
+            schema, entry, {i: tasks[i] for i in entry.task_indices if i in tasks}, info.is_held_out(entry.index)
+        )
+        for entry in entries
+    ]
+
+
+def _layout(info: DatasetInfo, state: Vector, action: Vector, cameras: tuple[str, ...], robot: Robot | None) -> Layout:
+    if not cameras:
+        raise MohError(f"it needs a colour camera, but has {', '.join(info.features)}")
+    if not action.used:
+        return Layout(cameras, None)
+    embodiment = Embodiment.parse({"rate_hz": info.fps, "state": state.used, "actions": action.used}, "meta/info.json")
+    if robot is None:
+        grippers = [action.joint for action in action.used if "gripper" in action.joint]
+        return Layout(cameras, embodiment, relative_dims(embodiment, grippers))
+    robot.check(embodiment, ())
+    relative = relative_dims(embodiment, list(compress(robot.model_names, robot.grippers)))
+    shared = tuple(name for name in cameras if name in robot.cameras)
+    return Layout(shared or cameras, embodiment, relative, robot.masked_cameras)
+
+
+def _times(rows: pa.Table, fps: float) -> np.ndarray:
+    times = np.array(rows["timestamp"].to_pylist(), float).ravel()
+    if (gaps := ~(np.abs(np.diff(times) * fps - 1) < 0.5)).any():
+        raise MohError(f"a gap at {times[gaps.argmax()]:.2f} s: its frames are not 1/{fps:g} s apart")
+    steps, seconds = len(times) - 1, times[-1] - times[0]
+    if abs(seconds * fps - steps) > 1 + 0.02 * steps:
+        raise MohError(f"its timestamps give {steps / seconds:.3g} frames a second, and meta/info.json {fps:g}")
+    return times
+
+
+def _matrix(rows: pa.Table, vector: Vector) -> np.ndarray:
+    try:
+        values = np.array(rows[vector.key].to_pylist(), np.float32).reshape(len(rows), vector.width)
+    except (ValueError, TypeError):
+        raise MohError(f"{vector.key} is not the {vector.width} numbers a row that meta/info.json says") from None
+    if not np.isfinite(values).all():
+        raise MohError(f"{vector.key} is not finite in frame {np.argwhere(~np.isfinite(values))[0, 0]}")
+    return values
+
+
+def _columns(values: np.ndarray, vector: Vector, wanted: Sequence[Dimension], conversion: Conversion) -> np.ndarray:
+    if lacking := [dimension for dimension in wanted if dimension not in vector.dimensions]:
+        raise MohError(f"it lacks the {lacking[0].quantity} of {lacking[0].joint}")
+    gains, offsets = np.array([conversion.get(dimension.joint, (1.0, 0.0)) for dimension in wanted]).T
+    offsets = offsets * [dimension.quantity == "position" for dimension in wanted]
+    return (values[:, list(map(vector.dimensions.index, wanted))] * gains + offsets).astype(np.float32)
