@@ -16,6 +16,7 @@ def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actio
     A rollout clamps a small excess. A larger one is a fault there, and a `MohError` here.
     """
     grippers = dict(zip(robot.joint_names, robot.grippers, strict=True))
+    tolerances = dict(zip(robot.joint_names, robot.distance("range_tolerance"), strict=True))
     notes, faults, moves = {}, {}, False
     for dimensions, values in ((embodiment.state, states), (embodiment.actions, actions)):
         units = robot.units(dimensions)
@@ -27,7 +28,7 @@ def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actio
             moves |= bool(np.ptp(positions) > _STILL * span)
             low, high = sorted(joint.sign * joint.scale * bound + joint.offset for bound in (joint.min, joint.max))
             valid = f"its range of {low:.4g} to {high:.4g}"
-            if excess.max() > (span / 2 if grippers[name] else robot.safety.range_tolerance):
+            if excess.max() > (span / 2 if grippers[name] else tolerances[name]):
                 faults[name] = f"{name} reaches {values[excess.argmax(), column]:.4g}, out of {valid}"
             elif excess.max() > _NEGLIGIBLE * span and not grippers[name]:  # A gripper presses past its stop.
                 notes[name] = f"{name} goes a little out of {valid}, where robot {robot.name} will stop short"
