@@ -8,7 +8,7 @@ DEMO := rollouts/demo-$(shell date +%Y%m%d-%H%M%S)
 unexport PYTHONPATH AMENT_PREFIX_PATH RMW_IMPLEMENTATION ROS_DISTRO ROS_LOCALHOST_ONLY
 export LD_LIBRARY_PATH := $(shell echo "$$LD_LIBRARY_PATH" | tr : '\n' | grep -v ^/opt/ros/ | paste -sd:)
 
-.PHONY: setup demo test
+.PHONY: setup demo interfaces test
 
 setup: .venv/installed
 
@@ -26,7 +26,15 @@ setup: .venv/installed
 demo: setup
 	$(PRIVATE) $(BIN)/moh launch task:=pour_milk episodes:=1 record:=$(DEMO) video:=$(DEMO)/pour_milk.mp4
 
-test: setup
+interfaces: build/interfaces/built
+
+build/interfaces/built: $(shell find test/interfaces) | setup
+	rm -rf $(@D)
+	AMENT_PREFIX_PATH="$(CURDIR)/.venv" cmake -S test/interfaces -B $(@D) -Wno-dev --log-level=WARNING
+	cmake --build $(@D) --parallel 2 >/dev/null
+	touch $@
+
+test: setup interfaces
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports

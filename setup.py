@@ -39,6 +39,11 @@ EXTRAS = {
         "import-linter",
         "types-PyYAML",
         "ros-test-msgs==2.3.0",
+        # These build test/interfaces.
+        "ros-ament-cmake==2.7.3",
+        "ros-ament-cmake-include-directories==2.7.3",
+        "ros-ament-cmake-ros-core==0.14.5",
+        "ros-ament-package==0.17.2",
     ],
 }
 

@@ -1,5 +1,7 @@
 import json
 import os
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +11,12 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Small tensors, and several test processes on few cores.
 if not Path("/dev/nvidiactl").exists():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this when it is first imported.
+
+# What `make interfaces` has built stands in for message packages that are not installed, in child processes too.
+for package in (Path(__file__).parents[1] / "build" / "interfaces").glob("*/rosidl_generator_py/*_msgs"):
+    if not find_spec(package.name):
+        sys.path.append(str(package.parent))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(package.parent)]))
 
 GOLDEN = Path(os.environ.get("MOH_GOLDEN", Path(__file__).parents[2] / "shared" / "golden"))
 GOLDEN_CASES = ["pi05_moh", "pi05_moh_state", "pi05_plain", "pi0_moh", "pireg_moh"]

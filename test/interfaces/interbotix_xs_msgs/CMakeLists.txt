@@ -1,0 +1,2 @@
+project(interbotix_xs_msgs C CXX)
+generate_interfaces()
