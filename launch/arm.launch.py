@@ -13,10 +13,12 @@ from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import ExecutableInPackage
 
 from launch import Action, LaunchContext, LaunchDescription
-from moh_ros.ros.bringup.arguments import ARGUMENTS, ends_launch
+from moh_ros.ros.bringup.arguments import ARGUMENTS, LOST_RECORDING, ends_launch
 
 
 def on_exit(node: str, event: ProcessExited, context: LaunchContext) -> list[Action]:
+    if context.is_shutdown and event.returncode == LOST_RECORDING:
+        raise RuntimeError(f"{node} could not write all its bags")
     if context.is_shutdown or not ends_launch(node, event.returncode):
         return []
     if event.returncode:  # Only an exception makes `ros2 launch` fail.

@@ -1,10 +1,12 @@
 """Writes MCAP bags that survive a kill."""
 
 import json
+import math
 import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ from moh_ros.data.messages import text, typestore
 from moh_ros.errors import MohError
 
 FLUSH_PERIOD_S = 1.0
+_TEXT = "std_msgs/msg/String"
 _UNLIMITED = {"sec": 9223372036, "nsec": 854775807}
 _LATCHED_PROFILE = {  # By rmw's numbers: keep the last, reliable, transient local, automatic liveliness.
     **{"history": 1, "depth": 1, "reliability": 1, "durability": 1, "liveliness": 1},
@@ -65,7 +68,11 @@ class BagWriter:
             self.path.mkdir(parents=True)
         except FileExistsError:
             raise MohError(f"{path} exists, and a bag is never overwritten") from None
-        self._mcap = McapWriter(self.path, CompressionMode.STORAGE if compress else CompressionMode.NONE)
+        try:
+            self._mcap = McapWriter(self.path, CompressionMode.STORAGE if compress else CompressionMode.NONE)
+        except OSError:
+            shutil.rmtree(self.path, ignore_errors=True)
+            raise
         if compress:
             self._mcap.compressor = partial(zstd.compress, level=1)
         self._connections: dict[str, Connection] = {}
@@ -75,7 +82,7 @@ class BagWriter:
             TASK_TOPIC: task,
             INFO_TOPIC: json.dumps({"format": FORMAT, **(info or {})}),
         }
-        self._flushed = time.monotonic()
+        self._flushed = -math.inf  # So that it is a valid bag from its first message on.
 
     def write(self, topic: str, time_ns: int, message: Any) -> None:
         """Add a message from `moh_ros.data.messages`, received at `time_ns`."""
@@ -87,9 +94,8 @@ class BagWriter:
         if self._opening:
             opening, self._opening = self._opening, {}
             for name, value in opening.items():
-                self.write(name, time_ns, text(value))
-        self._mcap.write(self._connections.get(topic) or self._connect(topic, msgtype), time_ns, data)
-        self._counts[topic] += 1
+                self._append(f"/{name}", _TEXT, time_ns, typestore().serialize_cdr(text(value), _TEXT))
+        self._append(topic, msgtype, time_ns, data)
         if not self._mcap.chunk.msgs:  # A full chunk has just been written over the provisional end.
             self._end_provisionally()
         if time.monotonic() - self._flushed > FLUSH_PERIOD_S:
@@ -106,16 +112,28 @@ class BagWriter:
         if not self._mcap.bio.closed:
             self._mcap.close(8, json.dumps(self._write_metadata()))
 
+    def abandon(self) -> None:
+        """Leave the bag as a kill would, after a write has failed. One that was never flushed is deleted."""
+        with suppress(OSError):  # Closing writes the buffer again.
+            self._mcap.abort()
+        if self._flushed == -math.inf:
+            shutil.rmtree(self.path, ignore_errors=True)
+
     def discard(self) -> None:
         """Close the bag and delete it."""
-        self._mcap.abort()
-        shutil.rmtree(self.path)
+        self.abandon()
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.path)
 
     def __enter__(self) -> "BagWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _append(self, topic: str, msgtype: str, time_ns: int, data: bytes | memoryview) -> None:
+        self._mcap.write(self._connections.get(topic) or self._connect(topic, msgtype), time_ns, data)
+        self._counts[topic] += 1
 
     def _connect(self, topic: str, msgtype: str) -> Connection:
         extra = ConnectionExtRosbag2("cdr", [])
@@ -133,6 +151,7 @@ class BagWriter:
 
     def _write_metadata(self) -> dict[str, Any]:
         """Version 8, which every distribution from Humble on reads."""
+        self._mcap.path.stat()  # Writing to a deleted file raises nothing.
         end = self._mcap.message_end_time
         start = min(self._mcap.message_start_time, end)
 

@@ -5,6 +5,8 @@ import signal
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 REFUSED = 2
 """The exit status of a node that was given something wrong."""
+LOST_RECORDING = 3
+"""That of a recorder that could not write all that it was to record."""
 
 ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to the node.
     "task": ("", "A key of config/tasks.yaml, or an instruction."),

@@ -26,7 +26,10 @@ def ros_arguments(parameters: Mapping[str, object], namespace: str = "") -> list
 
 
 def run(processes: Sequence[Process]) -> int:
-    """Run until a signal comes or a node ends the launch. The status is that node's, or else the first failure."""
+    """Run until a signal comes or a node ends the launch.
+
+    The status is that node's, or the recorder's if that is 0. After a signal, it is the first failure.
+    """
     signals: list[int] = []
     for number in SIGNALS:
         signal.signal(number, lambda number, _: signals.append(number))
@@ -49,7 +52,8 @@ def run(processes: Sequence[Process]) -> int:
             for child in running.values():
                 child.kill()
     causes = [status for node, status in statuses.items() if ends_launch(node, status)]
-    status = next(iter(causes or filter(None, statuses.values())), 0)
+    failures = [*causes, statuses.get("moh_recorder", 0)] if causes else statuses.values()
+    status = next(filter(None, failures), 0)
     return status if status >= 0 else 128 - status
 
 

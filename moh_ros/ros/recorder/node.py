@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,16 +20,19 @@ from moh_ros.data.commands import recorded_topic
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
+from moh_ros.ros.bringup.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.inputs import image_type
 from moh_ros.ros.policy.pairing import require_task
-from moh_ros.ros.recorder.recording import Recording, make_folder
+from moh_ros.ros.recorder.folder import clear_empty_bags, make_folder
+from moh_ros.ros.recorder.recording import Recording
 from moh_ros.ros.recorder.settings import RecorderSettings
 from moh_ros.tasks import instruction
 
 BRAKING = 3.0  # Seconds that an interrupted recorder waits for the rollout to end.
+DISCOVERY = 5.0  # Seconds that it waits for a silent sensor, which the model may not need, before it is ready.
 
 
 def recorded_topics(robot: Robot) -> dict[str, type]:
@@ -60,11 +64,14 @@ class RecorderNode(MohNode):
         settings = self._settings.value
         self._check(settings)
         self._robot, self._recording = load_robot(settings.robot), Recording(make_folder(settings.record))
+        clear_empty_bags(self._recording.folder)
         self._texts = {TASK_TOPIC: "", INFO_TOPIC: "{}"}
         self._rollout, self._saved = "", 0
         self._heard: dict[str, float] = {}
         self._deadline: float | None = None
         self._unheard = {TASK_TOPIC, INFO_TOPIC, protocol.STATUS}
+        self._ready_by: float | None = None
+        self._is_ready = False
         self.closing.callback(self._end_rollout)
         typestore()  # Slow the first time, so not at the start of a bag.
         for topic, message_type in recorded_topics(self._robot).items():
@@ -73,12 +80,13 @@ class RecorderNode(MohNode):
         if settings.role == "teleop":
             self.offer(topics.RECORD_START, self._start_demonstration)
             self.offer(topics.RECORD_STOP, self._close)
-            self.offer(topics.RECORD_DISCARD, lambda: f"discarded {self._recording.close(keep=False)}")
+            self.offer(topics.RECORD_DISCARD, self._discard)
         else:
             for topic in self._texts:
                 self.create_subscription(String, topic, partial(self._on_text, topic), LATCHED, raw=True)
             self.create_subscription(DiagnosticStatus, protocol.STATUS, self._on_status, LATCHED_QUEUE, raw=True)
             self.every(0.1, self._watch_streamer)
+            self.now_and_then(self._announce_readiness)
 
     def health(self) -> Health:
         recording = self._recording
@@ -91,6 +99,10 @@ class RecorderNode(MohNode):
         self._deadline = time.monotonic() + BRAKING
         if not self._rollout:
             self.finish()
+
+    def finish(self, status: int = 0) -> None:
+        self._end_rollout()
+        super().finish(status or LOST_RECORDING * self._recording.has_failed)
 
     def _check(self, settings: RecorderSettings) -> None:
         if settings.role == "teleop":
@@ -105,31 +117,49 @@ class RecorderNode(MohNode):
 
     def _on_text(self, topic: str, data: bytes) -> None:
         self._texts[topic] = deserialize_message(data, String).data
-        self._hear(topic)
+        self._unheard.discard(topic)
         if self._recording.bag:
             self._add(f"/{topic}", String, data)  # Where the bag has its opening texts, in any namespace.
 
     def _on_status(self, data: bytes) -> None:
         status = protocol.decode_status(deserialize_message(data, DiagnosticStatus))
-        self._hear(protocol.STATUS)
+        self._unheard.discard(protocol.STATUS)
         if status.state.in_rollout and status.rollout != self._rollout:
             self._end_rollout()
             self._rollout = status.rollout
             info = {**json.loads(self._texts[INFO_TOPIC]), "rollout": status.rollout}
-            try:
+            with suppress(MohError):  # It has been logged.
                 self._recording.open(self._robot.model_dump_json(), self._texts[TASK_TOPIC], info)
-            except MohError as error:
-                self.get_logger().error(str(error))
         if self._rollout:
             self._add(protocol.STATUS, DiagnosticStatus, data)
-        if not status.state.in_rollout and not status.braking:
+        if self._rollout and not status.state.in_rollout and not status.braking:
             self._end_rollout()
+            self._require_folder()
 
-    def _hear(self, topic: str) -> None:
-        """Discovery can take seconds, so the simulator starts only once this node listens for its outcome."""
-        if self._unheard == {topic}:
-            self.create_subscription(String, topics.OUTCOME, partial(self._add, topics.OUTCOME, String), 10, raw=True)
-        self._unheard.discard(topic)
+    def _require_folder(self) -> None:
+        """Ends the launch, now that the arm rests, if the next rollout could not be recorded."""
+        try:
+            make_folder(self._recording.folder)
+        except MohError as error:
+            self.get_logger().error(f"{error}. The launch ends, so that no more rollouts go unrecorded")
+            self.finish(REFUSED)
+
+    def _announce_readiness(self) -> None:
+        """Discovery can take seconds, and an automatic start waits for it: see `recorder_is_ready`."""
+        if self._is_ready or self._unheard:
+            return
+        self._ready_by = self._ready_by or time.monotonic() + DISCOVERY
+        if (silent := self._silent_sensors()) and time.monotonic() < self._ready_by:
+            return
+        if silent:
+            self.get_logger().warning(f"nothing comes on {silent}, so the bags will lack it")
+        self._is_ready = True
+        self.create_subscription(String, topics.OUTCOME, partial(self._add, topics.OUTCOME, String), 10, raw=True)
+
+    def _silent_sensors(self) -> str:
+        sensors = [*(camera.topic for camera in self._robot.cameras.values()), *self._robot.joint_states]
+        since = time.monotonic() - max(self._robot.timeouts.camera, self._robot.timeouts.joint_states)
+        return ", ".join(self.resolve_topic_name(topic) for topic in sensors if self._heard.get(topic, since) <= since)
 
     def _watch_streamer(self) -> None:
         if not self.count_publishers(self.resolve_topic_name(protocol.STATUS)):
@@ -140,15 +170,16 @@ class RecorderNode(MohNode):
     def _end_rollout(self) -> None:
         self._rollout = ""
         if self._recording.bag:
-            self._close()
+            try:
+                self._close()
+            except MohError as error:
+                self.get_logger().error(str(error))
 
     def _start_demonstration(self) -> str:
         if self._recording.bag:
             raise MohError(f"{self._recording.bag.path} is being recorded; stop or discard it first")
-        sensors = [*(camera.topic for camera in self._robot.cameras.values()), *self._robot.joint_states]
-        since = time.monotonic() - max(self._robot.timeouts.camera, self._robot.timeouts.joint_states)
-        if silent := [self.resolve_topic_name(topic) for topic in sensors if self._heard.get(topic, since) <= since]:
-            raise MohError(f"nothing comes on {', '.join(silent)}, so the demonstration would be of no use")
+        if silent := self._silent_sensors():
+            raise MohError(f"nothing comes on {silent}, so the demonstration would be of no use")
         task = instruction(self._settings.value.task)
         return f"recording {self._recording.open(self._robot.model_dump_json(), task, {})}"
 
@@ -156,7 +187,10 @@ class RecorderNode(MohNode):
         text = f"bag: {self._recording.close()}"
         self._saved += 1
         self.get_logger().info(text)
-        if self._recording.fault:
-            self.get_logger().error(self._recording.fault)
-            return f"{text}, but {self._recording.fault}"
         return text
+
+    def _discard(self) -> str:
+        try:
+            return f"discarded {self._recording.close(keep=False)}"
+        except OSError as error:
+            raise MohError(f"cannot delete {error.filename}: {error.strerror}") from None

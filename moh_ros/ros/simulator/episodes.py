@@ -19,6 +19,7 @@ from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
 from moh_ros.ros.graph import listens
 from moh_ros.ros.node import LATCHED, LATCHED_QUEUE, LATEST, MohNode
+from moh_ros.ros.recorder.readiness import recorder_is_ready
 from moh_ros.ros.recorder.recording import PRE_ROLL
 from moh_ros.ros.simulator.settings import SimSettings
 from moh_ros.sim.kinematics import JOINTS
@@ -91,7 +92,7 @@ class Episodes:
         )
         yield from self._until(
             "waiting for moh_recorder",
-            lambda: not recorded or listens(node, "moh_recorder", topics.OUTCOME),
+            lambda: not recorded or recorder_is_ready(node),
             "moh_recorder",
         )
         self._started = self.status.state.in_rollout
