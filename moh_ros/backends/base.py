@@ -50,3 +50,6 @@ class Backend(Protocol):
     precision: str  # float32, bf16 or fp8
 
     def run(self, inputs: Inputs) -> Outputs: ...
+
+    def prefix_cache(self) -> NDArray[np.float32]:
+        """The last run's keys and values, (layers, P, 2 * head_dim), with any padding. For the check against torch."""

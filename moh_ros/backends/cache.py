@@ -1,19 +1,34 @@
 """Where exports, engines and reference outputs are kept. All of it can be made again."""
 
 import hashlib
+import json
+import logging
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from moh_ros.backends.checksum import checksum, map_file
+from moh_ros.errors import MohError
 from moh_ros.model.model import MohModel
 from moh_ros.resources import user_cache
 from moh_ros.scratch import scratch_folder
 
-REVISION = 1  # Raise it when a change to the code makes stored files wrong.
-HASHED_BYTES = 256 << 10  # Of each tensor: training changes all of one, and gigabytes would take seconds.
+HASHED_BYTES = 256 << 10  # Of each tensor, for `weights_digest`.
+CHECKSUMS_FILE = "checksums.json"
+
+_PACKAGE = Path(__file__).parents[1]
+# Of the code that makes the entries. It is read now, so that it is the code that this process runs.
+CODE_DIGEST = checksum(
+    np.fromfile(path, np.uint8) for part in ("model", "backends") for path in sorted((_PACKAGE / part).rglob("*.py"))
+)
+
+log = logging.getLogger(__name__)
 
 
 def _digest(*parts: object) -> str:
@@ -23,9 +38,24 @@ def _digest(*parts: object) -> str:
 def weights_digest(model: MohModel) -> str:
     """Tells a model's weights from others. FP8 calibrations store it, so it must stay the same in every release."""
     digest = hashlib.sha256()
-    for _, tensor in sorted(model.state_dict().items()):
-        digest.update(tensor.flatten().view(torch.uint8)[:HASHED_BYTES].cpu().numpy().data)
+    for data in _weight_bytes(model):
+        digest.update(data[:HASHED_BYTES].data)
     return digest.hexdigest()
+
+
+def _weight_bytes(model: MohModel) -> Iterator[NDArray[np.uint8]]:
+    return (tensor.flatten().view(torch.uint8).cpu().numpy() for _, tensor in sorted(model.state_dict().items()))
+
+
+def _file_checksums(entry: Path) -> dict[str, str]:
+    return {path.name: checksum([map_file(path)]) for path in entry.iterdir() if path.name != CHECKSUMS_FILE}
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        return json.loads((entry / CHECKSUMS_FILE).read_bytes()).items() <= _file_checksums(entry).items()
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
 class Cache:
@@ -38,29 +68,39 @@ class Cache:
 
     @cached_property
     def _weights(self) -> str:
-        return _digest(self._model.config.model_dump_json(), weights_digest(self._model))
+        return checksum(_weight_bytes(self._model))
 
     def find(self, kind: str, key: object) -> Path | None:
-        """The folder that `get` made for the same weights, `kind` and `key`."""
+        """The folder that `get` made for the same code, model, `kind` and `key`. A damaged one is removed."""
         name = self._name(kind, key)
-        return next((root / name for root in (self._own, self._users) if (root / name).is_dir()), None)
+        for entry in (root / name for root in (self._own, self._users) if (root / name).is_dir()):
+            if _is_whole(entry):
+                return entry
+            log.warning("%s is damaged, and will be made again", entry)
+            shutil.rmtree(entry, ignore_errors=True)
+        return None
 
-    def get(self, kind: str, key: object, build: Callable[[Path], None]) -> Path:
-        """That folder. If it is missing, `build` fills a new one, which appears whole or not at all."""
+    def get(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
+        """That folder. If it is missing, `build` writes the files of a new one, which appears whole or not at all."""
         if found := self.find(kind, key):
             return found
-        root = self._own if os.access(self._own if self._own.exists() else self._own.parent, os.W_OK) else self._users
+        writable = os.access(self._own if self._own.exists() else self._own.parent, os.W_OK)
+        # A damaged entry is still there if it is another user's.
+        root = self._own if writable and not (self._own / self._name(kind, key)).exists() else self._users
         root.mkdir(parents=True, exist_ok=True)
         entry = root / self._name(kind, key)
         with scratch_folder(root) as scratch:
             (draft := scratch / entry.name).mkdir()
             build(draft)
+            if checksum(_weight_bytes(self._model)) != self._weights:
+                raise MohError(f"the weights in {self._own.parent} changed while they were in use; start again")
+            (draft / CHECKSUMS_FILE).write_text(json.dumps(_file_checksums(draft)))
             try:
                 draft.rename(entry)
             except OSError:
-                if not entry.is_dir():  # Else another process built it meanwhile.
+                if not _is_whole(entry):  # Else another process built it meanwhile.
                     raise
         return entry
 
     def _name(self, kind: str, key: object) -> str:
-        return f"{kind}-{_digest(REVISION, self._weights, key)}"
+        return f"{kind}-{_digest(CODE_DIGEST, self._model.config.model_dump_json(), self._weights, key)}"

@@ -1,84 +1,125 @@
-"""Opens a back end by name, or finds the fastest one."""
+"""Opens a back end by name, or finds the fastest one that works."""
 
+import gc
 import logging
 import statistics
 import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 from moh_ros.backends.base import Backend, Workload
+from moh_ros.backends.gpu import driver_version, why_no_gpu
 from moh_ros.backends.proof import probe, prove
 from moh_ros.backends.reference import TorchBackend
 from moh_ros.errors import MohError
 
+T = TypeVar("T")
+
 CLASSES = {"onnx": "OnnxBackend", "tensorrt": "TensorRtBackend", "cuda": "CudaBackend"}
+GPU_BACKENDS = ("tensorrt", "cuda")
 # Past this size, ONNX Runtime's float32 copy costs more memory and export time than its speed is worth.
 MAX_AUTO_ONNX_PARAMETERS = 100e6
 
 log = logging.getLogger(__name__)
 
 
-def open_backend(name: str, workload: Workload) -> Backend:
+def open_backend(name: str, workload: Workload, **options: bool) -> Backend:
     """A back end that is warm and proven. One that is asked for by name never falls back."""
+    gpu = torch.cuda.is_available()
+    if name in GPU_BACKENDS and not gpu:
+        raise MohError(f"the {name} back end needs an NVIDIA GPU, and {why_no_gpu()}; valid here: auto, torch, onnx")
     if name == "auto":
-        return _fastest(workload) if torch.cuda.is_available() else _on_cpu(workload)
-    on_gpu = name in ("tensorrt", "cuda")
-    if on_gpu and not torch.cuda.is_available():
-        raise MohError(
-            f"the {name} back end needs an NVIDIA GPU, and torch {torch.__version__} sees none; "
-            "valid here: auto, torch, onnx"
-        )
-    if workload.precision == "fp8" and not on_gpu:
+        return _first_that_works(workload)
+    if workload.precision == "fp8" and name not in GPU_BACKENDS:
         raise MohError(f"fp8 needs the cuda or tensorrt back end; {name} computes in float32")
     if name == "torch":
         return TorchBackend(workload)
-    backend: Backend = getattr(import_module(f"moh_ros.backends.{name}"), CLASSES[name])(workload)
+    backend: Backend = getattr(import_module(f"moh_ros.backends.{name}"), CLASSES[name])(workload, **options)
     prove(backend, workload)
     return backend
 
 
-def _on_cpu(workload: Workload) -> Backend:
-    if missing := [module for module in ("onnxruntime", "onnxscript") if not find_spec(module)]:
-        name, reason = "torch", f"{missing[0]} is not installed"
-    elif sum(weight.numel() for weight in workload.model.parameters()) > MAX_AUTO_ONNX_PARAMETERS:
-        name, reason = "torch", "a float32 export of this model would be too large"
+def _first_that_works(workload: Workload) -> Backend:
+    plain = replace(workload, precision="bf16", input_ranges={})
+    for label, reason, start in _candidates(workload, plain):
+        if backend := _attempt(label, start):
+            log.info("Back end %s, in %s: %s", label, backend.precision, reason)
+            return backend
+    log.info("Back end torch, on the CPU: no faster one can run here")
+    return open_backend("torch", plain)
+
+
+def _candidates(workload: Workload, plain: Workload) -> Iterator[tuple[str, str, Callable[[], Backend]]]:
+    """From the fastest down: a label, why it would be taken, and how to open it. `plain` is without FP8."""
+    if torch.cuda.is_available():
+        for each in (workload, plain) if workload.precision == "fp8" else (workload,):
+            names, reason = _rank(each)
+            yield from ((name, reason, partial(open_backend, name, each)) for name in names)
+        without_kernels = partial(open_backend, "cuda", plain, kernels=False)
+        yield "cuda without its kernels", "no faster one can run here", without_kernels
+        log.warning("No back end can run on this GPU, so the model runs on the CPU, which is far slower")
     else:
-        name, reason = "onnx", "ONNX Runtime is the fastest on a CPU"
-    log.info("Back end %s: there is no GPU, and %s", name, reason)
-    return open_backend(name, workload)
+        log.info("The model runs on the CPU, in float32: %s", why_no_gpu())
+    if missing := [module for module in ("onnxruntime", "onnxscript") if not find_spec(module)]:
+        log.info("onnx is left out: %s is not installed", missing[0])
+    elif sum(weight.numel() for weight in workload.model.parameters()) > MAX_AUTO_ONNX_PARAMETERS:
+        log.info("onnx is left out: a float32 export of this model would be too large")
+    else:
+        yield "onnx", "ONNX Runtime is the fastest on a CPU", partial(open_backend, "onnx", plain)
 
 
-def _fastest(workload: Workload) -> Backend:
-    library = next((spec.origin for name in ("tensorrt", "tensorrt_rtx") if (spec := find_spec(name))), None)
-    if library is None:
-        log.info("Back end cuda: TensorRT is not installed")
-        return open_backend("cuda", workload)
+def _rank(workload: Workload) -> tuple[list[str], str]:
+    """The GPU back ends that are worth opening, the faster first, and why.
 
-    def race(folder: Path) -> None:
+    Only a race that both finished is remembered: a failure may pass, as when another process held the memory.
+    """
+    libraries = [_installed(name) for name in ("tensorrt", "tensorrt_rtx", "triton")]
+    if not any(libraries[:2]):
+        return ["cuda"], "TensorRT is not installed"
+    card = _attempt("the GPU", torch.cuda.get_device_name)
+    key = (card, driver_version(), torch.__version__, libraries, workload.precision, workload.cameras)
+    if (folder := workload.cache.find("choice", key)) is None:
         times = {}
-        for name in ("cuda", "tensorrt"):  # One at a time: a card may not hold both.
-            try:
-                times[name] = _median_ms(open_backend(name, workload), workload)
-                log.info("%s takes %.1f ms a chunk", name, times[name])
-            except MohError as error:
-                log.warning("%s cannot run here: %s", name, error)
-            torch.cuda.empty_cache()
-        if not times:
-            raise MohError("neither cuda nor tensorrt can run this model here; the reasons are logged above")
-        (folder / "winner").write_text(min(times, key=times.__getitem__))
-
-    # A library's file changes with its version.
-    key = (torch.cuda.get_device_name(), torch.__version__, Path(library).stat().st_mtime, workload.precision)
-    winner = (workload.cache.get("choice", (*key, workload.cameras), race) / "winner").read_text()
-    log.info("Back end %s: it was the fastest on this GPU", winner)
-    return open_backend(winner, workload)
+        for name, other in (GPU_BACKENDS, GPU_BACKENDS[::-1]):  # One at a time: a card may not hold both.
+            if (time_ms := _attempt(name, partial(_median_ms, name, workload))) is None:
+                return [other], f"{name} cannot run here"
+            log.info("%s takes %.1f ms a chunk", name, time_ms)
+            times[name] = time_ms
+        order = " ".join(sorted(times, key=times.__getitem__))
+        folder = workload.cache.get("choice", key, lambda new: (new / "order").write_text(order))
+    return (folder / "order").read_text().split(), "it is the fastest that runs on this GPU"
 
 
-def _median_ms(backend: Backend, workload: Workload) -> float:
-    inputs, times = probe(workload), []
+def _installed(module: str) -> float | None:
+    """When a library's file was written, which changes with its version, or None if it is absent."""
+    spec = find_spec(module)
+    return Path(spec.origin).stat().st_mtime if spec and spec.origin else None
+
+
+def _attempt(label: str, work: Callable[[], T]) -> T | None:
+    """Gives the GPU's memory back afterwards, but for what the result holds."""
+    try:
+        return work()
+    except Exception as error:  # Drivers, compilers and their bindings raise errors of every kind.
+        log.warning("%s cannot run here: %s", label, str(error) if isinstance(error, MohError) else repr(error))
+        return None
+    finally:
+        if torch.cuda.is_available():
+            gc.collect()
+            with suppress(RuntimeError):  # A fault on the device makes every later call fail.
+                torch.cuda.empty_cache()
+
+
+def _median_ms(name: str, workload: Workload) -> float:
+    backend, inputs, times = open_backend(name, workload), probe(workload), []
     for _ in range(30):
         start = time.perf_counter()
         backend.run(inputs)

@@ -4,19 +4,23 @@ import copy
 import logging
 from collections.abc import Mapping
 from functools import partial
-from importlib.util import find_spec
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
-from torch import nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from moh_ros.backends.base import Inputs, Outputs, Workload
+from moh_ros.backends.gpu import CAPABILITIES, check_gpu_memory, check_precision, weight_bytes
 from moh_ros.backends.overlap import overlapped
 from moh_ros.backends.replay import DeviceInputs, Replay, capture, device_ms, text_buckets
 from moh_ros.errors import MohError
 from moh_ros.model.layers import Layer
 from moh_ros.model.model import MohModel
-from moh_ros.model.ops import Linear, Mixture
+from moh_ros.model.ops import Linear, Mixture, Ops
+from moh_ros.model.packing import Packing
 from moh_ros.model.sampler import Sampler
 from moh_ros.model.vision import SigLip
 
@@ -26,33 +30,43 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class AutocastOps(Ops):
+    """Keeps the readout in float32 under autocast, where its rounding would pass for disagreement."""
+
+    def mix(self, h: Tensor, readout: Linear, packing: Packing) -> Mixture:
+        with torch.autocast(h.device.type, enabled=False):
+            return super().mix(h, readout, packing)
+
+
 class CudaBackend:
     name = "cuda"
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, kernels: bool = True) -> None:
+        """Without `kernels`, or on a system that cannot run them, it takes torch's own operations."""
         self.precision = workload.precision
-        needed = (8, 9) if self.precision == "fp8" else (8, 0)
-        if torch.cuda.get_device_capability() < needed:
-            raise MohError(
-                f"{self.precision} needs compute capability {needed[0]}.{needed[1]}, "
-                f"which the {torch.cuda.get_device_name()} lacks"
-            )
-        fused = find_spec("triton") is not None
+        if self.precision == "fp8":
+            check_precision("fp8")
+        elif torch.cuda.get_device_capability() < CAPABILITIES["bf16"]:
+            self.precision = "float32"
+        check_gpu_memory(weight_bytes(workload, self.precision))
+        obstacle = "this card has no bfloat16" if self.precision == "float32" else kernels and why_no_kernels()
+        if obstacle and self.precision == "fp8":
+            raise MohError(f"fp8 on the cuda back end needs its kernels, but {obstacle}")
+        if obstacle:
+            log.warning("cuda runs torch's slower operations in %s, as %s", self.precision, obstacle)
+        fused, rounded = kernels and not obstacle, self.precision != "float32"
         if fused:
             from moh_ros.backends.kernels.card import Card
 
             self.sampler = fused_sampler(workload.model, workload.input_ranges, Card.current())
-        elif self.precision == "fp8":
-            raise MohError("fp8 on the cuda back end needs Triton: pip install triton")
         else:
-            log.warning("Triton is not installed, so cuda runs torch's slower operations")
-            self.sampler = plain_sampler(workload.model)
-
-        self._arithmetic = partial(torch.autocast, "cuda", torch.bfloat16, enabled=not fused, cache_enabled=False)
-
+            self.sampler = plain_sampler(workload.model, dtype=torch.bfloat16 if rounded else None)
+            self.sampler.ops = AutocastOps()
+        autocast = rounded and not fused
+        self._arithmetic = partial(torch.autocast, "cuda", torch.bfloat16, enabled=autocast, cache_enabled=False)
         side = torch.cuda.Stream()
 
-        def compute(inputs: DeviceInputs) -> Mixture:
+        def compute(inputs: DeviceInputs) -> tuple[Mixture, Tensor]:
             with self._arithmetic():
                 return overlapped(self.sampler, inputs, side)
 
@@ -61,6 +75,9 @@ class CudaBackend:
 
     def run(self, inputs: Inputs) -> Outputs:
         return self.replay.run(inputs)
+
+    def prefix_cache(self) -> NDArray[np.float32]:
+        return self.replay.prefix_cache()
 
     @torch.inference_mode()
     def stage_ms(self, inputs: Inputs) -> dict[str, float]:
@@ -73,6 +90,15 @@ class CudaBackend:
             whole_prefix = device_ms(capture(lambda: sampler.prefix(pixels, text, length)))
             actions = device_ms(capture(lambda: sampler.actions(prefix, state, noise)))
         return {"vision": vision, "backbone": whole_prefix - vision, "action expert": actions}
+
+
+def why_no_kernels() -> str | None:
+    """Why the kernels cannot be imported, or None if they can."""
+    try:
+        import_module("moh_ros.backends.kernels.ops")
+    except (ImportError, AttributeError) as error:
+        return f"the kernels need Triton 3.4 or later, which comes with torch 2.8 ({error})"
+    return None
 
 
 def plain_sampler(model: MohModel, device: str = "cuda", dtype: torch.dtype | None = torch.bfloat16) -> Sampler:

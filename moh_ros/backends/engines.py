@@ -1,8 +1,11 @@
 """Builds strongly typed TensorRT engines from the ONNX graphs, with TensorRT 10 or later, or TensorRT for RTX."""
 
 import logging
+import re
+import shutil
 from functools import cache
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,6 +13,7 @@ from typing import Any
 import torch
 
 from moh_ros.backends.base import Workload
+from moh_ros.backends.gpu import check_gpu_memory, check_host_memory, check_precision, driver_version, weight_bytes
 from moh_ros.backends.graphs import GRAPHS, graph_key, stored_graphs, varying_shapes
 from moh_ros.backends.replay import text_buckets
 from moh_ros.errors import MohError
@@ -24,6 +28,7 @@ def find_library() -> Any:
     """Full TensorRT if it can work here, and else TensorRT for RTX, which builds with no GPU."""
     gpu = torch.cuda.is_available()
     if gpu and find_spec(FULL) and int(_load(FULL).__version__.split(".")[0]) >= 10:
+        _check_driver(FULL)
         return _load(FULL)
     if not find_spec(RTX):
         raise MohError(
@@ -32,6 +37,7 @@ def find_library() -> Any:
         )
     trt = _load(RTX)
     if gpu:  # Said now, and not after minutes of building. Cards that are newer than the library are served.
+        _check_driver(RTX)
         major, minor = torch.cuda.get_device_capability()
         if major < 12 and f"SM{major}{minor}" not in trt.ComputeCapability.__members__:
             raise MohError(
@@ -39,6 +45,17 @@ def find_library() -> Any:
                 "install full TensorRT, or use the cuda back end"
             )
     return trt
+
+
+def _check_driver(name: str) -> None:
+    """NVIDIA's wheels have their CUDA release in their names. A system's own packages fit its driver."""
+    wheels = (re.fullmatch(rf"{name}_cu(\d+)_libs", (each.name or "").replace("-", "_")) for each in distributions())
+    needed, driver = min((int(wheel[1]) for wheel in wheels if wheel), default=0), driver_version()
+    if driver and driver[0] < needed:
+        raise MohError(
+            f"this {name} is built for CUDA {needed}, and the driver runs only {driver[0]}.{driver[1]}; "
+            f"update the driver, or install {name}_cu{driver[0]} in its place"
+        )
 
 
 def _load(name: str) -> Any:
@@ -63,8 +80,11 @@ def library_logger(trt: Any) -> Any:
 def stored_engines(workload: Workload) -> Path:
     """The folder of `prefix.engine` and `actions.engine`."""
     trt = find_library()
+    if torch.cuda.is_available():  # The builder would only warn.
+        check_precision(workload.precision)
 
     def build(folder: Path) -> None:
+        _check_room(workload, folder)
         graphs = stored_graphs(workload, workload.precision)
         for graph in track(GRAPHS, "Building"):
             log.info("Building the %s engine with %s %s, once", graph, trt.__name__, trt.__version__)
@@ -74,6 +94,19 @@ def stored_engines(workload: Workload) -> Path:
     gpu = None if trt.__name__ == RTX else torch.cuda.get_device_name()
     key = (graph_key(workload, workload.precision), gpu, trt.__name__, trt.__version__)
     return workload.cache.get(f"tensorrt-{workload.precision}", key, build)
+
+
+def _check_room(workload: Workload, folder: Path) -> None:
+    """The builder holds the graphs' weights and the engines' at once, and both are stored."""
+    engines = weight_bytes(workload, workload.precision)
+    needed = engines + weight_bytes(workload, "bf16")
+    if torch.cuda.is_available():
+        check_gpu_memory(engines)
+    check_host_memory(needed)
+    if workload.cache.find(f"onnx-{workload.precision}", graph_key(workload, workload.precision)):
+        needed = engines
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise MohError(f"the engines need {needed / 1e9:.1f} GB on the disk of {folder}, which has {free / 1e9:.1f}")
 
 
 def build_engine(trt: Any, graph: Path, workload: Workload) -> Any:

@@ -35,10 +35,15 @@ round_to_fp8.register_fake(lambda x, scale: torch.empty_like(x))
 
 
 class RoundedOps(Ops):
-    """Products in `dtype`. Those that `input_ranges` names have both operands rounded to FP8 first."""
+    """Products in `dtype`. Those that `input_ranges` names have both operands rounded to FP8 first.
 
-    def __init__(self, model: MohModel, dtype: torch.dtype, input_ranges: Mapping[str, float]) -> None:
-        self._dtype = dtype
+    With `emulate`, only operands and results are rounded to `dtype`, since most CPUs multiply it very slowly.
+    """
+
+    def __init__(
+        self, model: MohModel, dtype: torch.dtype, input_ranges: Mapping[str, float], emulate: bool = False
+    ) -> None:
+        self._dtype, self._emulate = dtype, emulate
         self._scales = {
             linear: (input_ranges[name] / FP8_MAX, max(_largest(linear.weight).item(), SMALLEST_RANGE) / FP8_MAX)
             for name, linear in (fp8_products(model) if input_ranges else {}).items()
@@ -50,7 +55,12 @@ class RoundedOps(Ops):
         if scales := self._scales.get(linear):
             rows, weight = round_to_fp8(rows, scales[0]), round_to_fp8(weight, scales[1])
         bias = None if linear.bias is None else linear.bias.to(self._dtype)
-        return F.linear(rows, weight, bias).reshape(len(h), -1, linear.out_features)
+        if self._emulate:
+            result = F.linear(rows.float(), weight.float(), None if bias is None else bias.float())
+            result = result.to(self._dtype).float()
+        else:
+            result = F.linear(rows, weight, bias)
+        return result.reshape(len(h), -1, linear.out_features)
 
 
 class EmulatedBackend(TorchBackend):

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moh_ros.backends.base import Inputs, Outputs, Workload
-from moh_ros.backends.graphs import GRAPHS, INPUTS, passes, run_graphs, stored_graphs
+from moh_ros.backends.checksum import map_file
+from moh_ros.backends.graphs import GRAPHS, INPUTS, PREFIX, passes, run_graphs, stored_graphs
 from moh_ros.errors import MohError, missing_module
 
 
@@ -32,14 +33,24 @@ class OnnxBackend:
         observation = [np.asarray(x)[None] for x in (inputs.pixels, text, length, inputs.state, inputs.noise)]
         return Outputs(*(x[0] for x in run_graphs(self._call, observation, self._zeros, self._steps)))
 
+    def prefix_cache(self) -> NDArray[np.float32]:
+        return self._cache
+
     def _call(self, graph: str, values: Mapping[str, NDArray]) -> Sequence[NDArray]:
-        return self._sessions[graph].run(None, {name: values[name] for name in INPUTS[graph]})
+        outputs = self._sessions[graph].run(None, {name: values[name] for name in INPUTS[graph]})
+        if graph == PREFIX:
+            (self._cache,) = outputs
+        return outputs
 
 
 def _open(onnxruntime: Any, path: Path, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The control loop needs the cores.
+    # It copies these. Left to itself, as it must be up to 1.23, it maps the file and follows what is written over it.
+    if hasattr(options, "add_external_initializers_from_files_in_memory"):
+        weights = map_file(file := path.with_suffix(".weights"))
+        options.add_external_initializers_from_files_in_memory([file.name], [weights], [len(weights)])
     try:
         return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no narrower base.

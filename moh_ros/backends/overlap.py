@@ -40,13 +40,14 @@ class _AwaitedCache(list[Tensor]):
         return super().__getitem__(layer)
 
 
-def overlapped(sampler: Sampler, inputs: DeviceInputs, side: torch.cuda.Stream) -> Mixture:
-    """The same as `sampler(*inputs)`, with the expert on the stream `side`."""
+def overlapped(sampler: Sampler, inputs: DeviceInputs, side: torch.cuda.Stream) -> tuple[Mixture, Tensor]:
+    """The same as `sampler(*inputs)`, with the expert on the stream `side`. Gives the prefix's cache too."""
     announcer = _Announcer(sampler.ops)
     prefix = sampler.backbone(announcer, inputs.pixels, inputs.text, inputs.text_length)
     side.wait_event(announcer.events[0])
     with torch.cuda.stream(side):
         awaited = prefix._replace(cache=_AwaitedCache(prefix.cache, announcer.events))
         mixture = sampler.actions(awaited, inputs.state, inputs.noise)
+    cache = torch.cat(prefix.cache)  # While this stream would only wait for the expert.
     torch.cuda.current_stream().wait_stream(side)
-    return mixture
+    return mixture, cache

@@ -1,54 +1,154 @@
-"""Before an arm may move, a back end must reproduce the `torch` back end's stored outputs."""
+"""Before an arm may move, a back end must reproduce what the `torch` back end computes, at every prompt length."""
 
+import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from moh_ros.backends.base import Backend, Inputs, Outputs, Workload
+from moh_ros.backends.fp8 import RoundedOps
+from moh_ros.backends.graphs import graph_key
 from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.replay import text_buckets
 from moh_ros.errors import MohError
+from moh_ros.progress import track
 
-# Of the relative error. Rounding stays well under these; a wrong kernel, binding or weight gives about 1.
-TOLERANCES = {"float32": 0.001, "bf16": 0.08, "fp8": 0.25}
+# Models differ much in what rounding does to them. So each relative error may be some times what it is when the CPU
+# rounds the same way, or else up to a floor. The chunk's own errors also have a ceiling.
+MARGINS = {"float32": 1, "bf16": 5, "fp8": 3}  # A GPU has more places to round to bfloat16 than to FP8.
+FLOORS = {"float32": 0.001, "bf16": 0.02, "fp8": 0.05}
+CEILINGS = {"float32": 0.001, "bf16": 0.08, "fp8": 0.25}
+_CHUNK_ERRORS = ("actions", "gate_weights", "disagreement, as a share of the actions")
+_SHORTFALL = "disagreement, which is too small"
+_MIN_PROBES = 3
 
 log = logging.getLogger(__name__)
 
 
-def probe(workload: Workload) -> Inputs:
-    """A fixed, made-up observation. `RandomState` draws the same numbers in every NumPy."""
-    config, random = workload.model.config, np.random.RandomState(0)
+class ProbeResult(NamedTuple):
+    outputs: Outputs
+    cache: NDArray[np.float32]  # (layers, image and prompt tokens, 2 * head_dim)
+
+
+def prompt_lengths(workload: Workload) -> list[int]:
+    """One for each padded length, as each is a graph of its own. All but the last leave padding to be masked."""
+    *shorter, limit = text_buckets(workload.model.config.max_prompt_tokens)
+    lengths = [*(bucket - 3 for bucket in shorter), limit]
+    return lengths + [limit] * (_MIN_PROBES - len(lengths))
+
+
+def probe(workload: Workload, index: int = 0) -> Inputs:
+    """A fixed, made-up observation for each of `prompt_lengths`. `RandomState` draws the same in every NumPy."""
+    config, random = workload.model.config, np.random.RandomState(index)
     size = config.vision.image_size
     blocks = random.randint(0, 256, (workload.cameras, 8, 8, 3)).astype(np.uint8)
-    index = np.arange(size) * 8 // size
+    cells = np.arange(size) * 8 // size
+    tokens = np.random.RandomState(0).randint(0, config.vocabulary, prompt_lengths(workload)[index])
     return Inputs(
-        np.ascontiguousarray(blocks[:, index][:, :, index]),
-        random.randint(0, config.vocabulary, min(13, config.max_prompt_tokens)).tolist(),
+        np.ascontiguousarray(blocks[:, cells][:, :, cells]),
+        ((tokens + index) % config.vocabulary).tolist(),
         random.uniform(-0.5, 0.5, config.action_dim).astype(np.float32),
         random.standard_normal((config.chunk_steps, config.action_dim)).astype(np.float32),
     )
 
 
-def stored_reference(workload: Workload) -> Outputs:
+def stored_reference(workload: Workload) -> Callable[[int], ProbeResult]:
+    """Gives the `torch` back end's result for a probe's index."""
+
     def build(folder: Path) -> None:
         log.info("Computing the reference outputs of this model, once")
-        np.savez(folder / "outputs.npz", **TorchBackend(workload).run(probe(workload))._asdict())
+        backend = TorchBackend(workload)
+        for index in track(range(len(prompt_lengths(workload))), "Computing"):
+            outputs, cache = _run(backend, workload, index)
+            np.savez(folder / f"probe-{index}.npz", cache=cache, **outputs._asdict())
 
-    with np.load(workload.cache.get("reference", workload.cameras, build) / "outputs.npz") as stored:
-        return Outputs(**stored)
+    def read(index: int) -> ProbeResult:
+        with np.load(folder / f"probe-{index}.npz") as stored:
+            return ProbeResult(Outputs(*(stored[name] for name in Outputs._fields)), stored["cache"])
+
+    folder = workload.cache.get("reference", workload.cameras, build)
+    return read
+
+
+def stored_rounding(workload: Workload, precision: str) -> dict[str, float]:
+    """The largest errors, by name, that rounding to `precision` causes on the CPU in some of the probes."""
+
+    def build(folder: Path) -> None:
+        log.info("Working out what %s does to this model, once", precision)
+        reference, ranges = stored_reference(workload), workload.input_ranges if precision == "fp8" else {}
+        backend = TorchBackend(workload, RoundedOps(workload.model, torch.bfloat16, ranges, emulate=True))
+        indices = np.linspace(0, len(prompt_lengths(workload)) - 1, _MIN_PROBES).astype(int)
+        errors = [_errors(_run(backend, workload, i), reference(i), workload) for i in track(indices, "Computing")]
+        largest = {name: max(each[name] for each in errors) for name in errors[0]}
+        (folder / "errors.json").write_text(json.dumps(largest))
+
+    if precision == "float32":
+        return {}
+    folder = workload.cache.get(f"rounding-{precision}", graph_key(workload, precision), build)
+    return json.loads((folder / "errors.json").read_text())
 
 
 def prove(backend: Backend, workload: Workload) -> None:
-    """Warms the back end up, and refuses it if its outputs are not the reference's."""
-    inputs, expected = probe(workload), stored_reference(workload)
-    # Horizons that nearly agree differ by little more than rounding, so disagreement is judged on the actions' scale.
-    scale = np.abs(expected.actions).sum(1)
-    sizes = (np.linalg.norm(expected.actions), np.linalg.norm(scale), np.linalg.norm(expected.gate_weights))
-    for _ in range(2):  # The second run shows any state that the first left behind.
-        for name, got, wanted, size in zip(Outputs._fields, backend.run(inputs), expected, sizes, strict=True):
-            error, limit = np.linalg.norm(got - wanted) / size, TOLERANCES[backend.precision]
-            if not error <= limit:
+    """Warms the back end up, and refuses it if its prefix cache or its outputs are not the reference's."""
+    precision, lengths = backend.precision, prompt_lengths(workload)
+    reference, rounding = stored_reference(workload), stored_rounding(workload, precision)
+    for index in (*range(len(lengths)), 0):  # A short prompt after the longest shows any state that was left behind.
+        for name, error in _errors(_run(backend, workload, index), reference(index), workload).items():
+            if not error <= (limit := _limit(name, precision, rounding.get(name, 0.0))):
                 raise MohError(
-                    f"the {backend.name} back end failed its check: its {name} differ from torch's by {error:.2g}, "
-                    f"and {limit} is the limit for {backend.precision}; try another back end"
+                    f"the {backend.name} back end failed its check against torch, with a prompt of {lengths[index]} "
+                    f"tokens, in its {name}: the relative error is {error:.2g}, and {limit:.2g} is this model's limit "
+                    f"for {precision}; try another back end"
                 )
+
+
+def _limit(name: str, precision: str, rounding: float) -> float:
+    if name == _SHORTFALL:
+        return 0.5
+    if name == "disagreement":  # A difference of nearly equal predictions, so that their errors weigh more in it.
+        return MARGINS[precision] * max(FLOORS[precision], rounding)
+    limit = max(FLOORS[precision], MARGINS[precision] * rounding)
+    return min(limit, CEILINGS[precision]) if name in _CHUNK_ERRORS else limit
+
+
+def _run(backend: Backend, workload: Workload, index: int) -> ProbeResult:
+    inputs = probe(workload, index)
+    outputs, cache = backend.run(inputs), backend.prefix_cache()
+    tokens = workload.cameras * workload.model.config.vision.tokens + len(inputs.tokens)
+    missing = max(0, tokens - cache.shape[1])  # Tokens that the back end dropped.
+    return ProbeResult(outputs, np.pad(cache[:, :tokens], ((0, 0), (0, missing), (0, 0))))
+
+
+def _errors(got: ProbeResult, wanted: ProbeResult, workload: Workload) -> dict[str, float]:
+    """Relative errors by name, the earliest stage first.
+
+    A chunk may hardly depend on a camera or on the prompt, so their keys and values are compared in each layer. In the
+    first layer a token's depend on no other token, and each is compared alone.
+    """
+    size, norm = workload.model.config.vision.tokens, np.linalg.norm
+    parts = {f"camera {i}": slice(i * size, (i + 1) * size) for i in range(workload.cameras)}
+    parts["the prompt"] = prompt = slice(workload.cameras * size, None)
+    misses, sizes = norm(got.cache - wanted.cache, axis=-1), norm(wanted.cache, axis=-1) + 1e-12
+    errors = {"prefix cache, for a token of the prompt in layer 0": np.max(misses[0, prompt] / sizes[0, prompt])}
+    for layer in range(len(sizes)):
+        for name, part in parts.items():
+            errors[f"prefix cache, for {name} in layer {layer}"] = norm(misses[layer, part]) / norm(sizes[layer, part])
+    ours, theirs = got.outputs, wanted.outputs
+    action_sizes, miss = np.abs(theirs.actions).sum(1) + 1e-12, norm(ours.disagreement - theirs.disagreement)
+    disagreement = theirs.disagreement + 0.01 * action_sizes  # A model with one horizon has none.
+    chunk = (
+        norm(ours.actions - theirs.actions) / (norm(theirs.actions) + 1e-12),
+        norm(ours.gate_weights - theirs.gate_weights) / norm(theirs.gate_weights),
+        miss / norm(action_sizes),
+    )
+    errors |= zip(_CHUNK_ERRORS, chunk, strict=True)
+    errors["disagreement"] = miss / norm(disagreement)
+    # Rounding can outweigh a small disagreement, but it adds to it. Too little lets the arm run on for too long.
+    wanted_sum = theirs.disagreement.sum()
+    errors[_SHORTFALL] = (wanted_sum - ours.disagreement.sum()) / (wanted_sum + 1e-5 * action_sizes.sum())
+    return {name: float(error) for name, error in errors.items()}

@@ -1,6 +1,8 @@
 """The `torch` back end: float32 on the CPU, against which all others are judged."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from moh_ros.backends.base import Inputs, Outputs, Workload
 from moh_ros.model.ops import Ops
@@ -19,5 +21,8 @@ class TorchBackend:
     def run(self, inputs: Inputs) -> Outputs:
         pixels, state, noise = (torch.tensor(array)[None] for array in (inputs.pixels, inputs.state, inputs.noise))
         text = self._workload.embed(inputs.tokens)[None]
-        mixture = self._sampler(pixels, text, torch.tensor([len(inputs.tokens)]), state, noise)
-        return Outputs(*(tensor[0].numpy() for tensor in mixture))
+        self._prefix = self._sampler.prefix(pixels, text, torch.tensor([len(inputs.tokens)]))
+        return Outputs(*(tensor[0].numpy() for tensor in self._sampler.actions(self._prefix, state, noise)))
+
+    def prefix_cache(self) -> NDArray[np.float32]:
+        return torch.cat(self._prefix.cache).float().numpy()

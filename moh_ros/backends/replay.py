@@ -7,7 +7,9 @@ from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from moh_ros.backends.base import Inputs, Outputs, Workload
@@ -60,14 +62,20 @@ def _capture_stream() -> torch.cuda.Stream:
 
 
 class Replay:
-    """Replays `compute`, with the copies to and from the host, as one graph for each bucket."""
+    """Replays `compute`, with the copies to and from the host, as one graph for each bucket.
+
+    `compute` gives the chunk, and the prefix's cache, which stays on the device.
+    """
 
     @torch.inference_mode()
-    def __init__(self, workload: Workload, compute: Callable[[DeviceInputs], Mixture], buckets: Sequence[int]) -> None:
+    def __init__(
+        self, workload: Workload, compute: Callable[[DeviceInputs], tuple[Mixture, Tensor]], buckets: Sequence[int]
+    ) -> None:
         config = workload.model.config
         size, steps = config.vision.image_size, config.chunk_steps
         self._workload, self._buckets = workload, buckets
         self._tokens: list[int] = []
+        self._caches: dict[int, Tensor] = {}
         self._inputs = DeviceInputs(
             torch.zeros(1, workload.cameras, size, size, 3, dtype=torch.uint8, device="cuda"),
             torch.zeros(1, buckets[-1], config.backbone.width, device="cuda"),
@@ -85,7 +93,8 @@ class Replay:
             inputs = self.inputs_for(bucket)
             for tensor, source in zip(inputs, host._replace(text=host.text[:, :bucket]), strict=True):
                 tensor.copy_(source, non_blocking=True)
-            for tensor, source in zip(results, compute(inputs), strict=True):
+            mixture, self._caches[bucket] = compute(inputs)  # The captured call is the last.
+            for tensor, source in zip(results, mixture, strict=True):
                 tensor.copy_(source[0], non_blocking=True)
 
         pool = torch.cuda.graph_pool_handle()
@@ -112,3 +121,6 @@ class Replay:
         self._graphs[self._bucket(length)].replay()
         torch.cuda.current_stream().synchronize()
         return Outputs(*(array.copy() for array in self._results))
+
+    def prefix_cache(self) -> NDArray[np.float32]:
+        return self._caches[self._bucket(len(self._tokens))].cpu().float().numpy()

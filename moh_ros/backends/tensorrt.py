@@ -1,14 +1,19 @@
 """The `tensorrt` back end: the two engines, with the prefix's cache between them, under one CUDA graph."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from moh_ros.backends.base import Inputs, Outputs, Workload
+from moh_ros.backends.cache import Cache
 from moh_ros.backends.engines import RTX, find_library, library_logger, stored_engines
+from moh_ros.backends.gpu import check_gpu_memory, driver_version, weight_bytes
 from moh_ros.backends.graphs import GRAPHS, INPUTS, OUTPUTS, passes, run_graphs, tensor_specs, varying_shapes
 from moh_ros.backends.replay import DeviceInputs, Replay, text_buckets
 from moh_ros.errors import MohError
@@ -21,35 +26,57 @@ class TensorRtBackend:
     def __init__(self, workload: Workload) -> None:
         self.precision = workload.precision
         trt, folder = find_library(), stored_engines(workload)
+        if torch.cuda.is_available():
+            check_gpu_memory(weight_bytes(workload, self.precision))
         runtime = trt.Runtime(library_logger(trt))
-        engines = {graph: _Engine(trt, runtime, folder / f"{graph}.engine") for graph in GRAPHS}
+        engines = {graph: _Engine(trt, runtime, folder / f"{graph}.engine", workload.cache) for graph in GRAPHS}
         buckets = text_buckets(workload.model.config.max_prompt_tokens)
         try:
             bindings = {bucket: Binding(workload, engines, bucket) for bucket in buckets}
             self._replay = Replay(workload, lambda inputs: bindings[inputs.text.shape[1]].compute(inputs), buckets)
         except RuntimeError as error:
             raise MohError(f"TensorRT's engines cannot run under a CUDA graph here: {error}") from error
+        for engine in engines.values():
+            engine.store_kernels()
         self._kept = bindings, engines, runtime  # Freed after the graphs that point into them.
 
     def run(self, inputs: Inputs) -> Outputs:
         return self._replay.run(inputs)
 
+    def prefix_cache(self) -> NDArray[np.float32]:
+        return self._replay.prefix_cache()
+
 
 class _Engine:
-    def __init__(self, trt: Any, runtime: Any, path: Path) -> None:
+    """TensorRT for RTX compiles an engine for the card as it runs. Its runtime cache spares later launches that."""
+
+    def __init__(self, trt: Any, runtime: Any, path: Path, cache: Cache) -> None:
         self._engine = runtime.deserialize_cuda_engine(path.read_bytes())
         _check(self._engine is not None, f"load {path} (remove that folder to build it again)")
-        self._options = []
-        if trt.__name__ == RTX:
-            # By default it compiles each shape's kernels in the background, and a capture would keep the slow ones.
-            options = self._engine.create_runtime_config()
-            options.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            self._options.append(options)
+        self._options: list[Any] = []
+        self._cache, self._kernels = cache, None
+        if trt.__name__ != RTX:
+            return
+        # By default it compiles each shape's kernels in the background, and a capture would keep the slow ones.
+        options = self._engine.create_runtime_config()
+        options.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        self._options.append(options)
+        self._kernels = options.create_runtime_cache()  # The options do not keep it alive.
+        self._key = (path.parent.name, path.name, torch.cuda.get_device_name(), driver_version())
+        stored = cache.find("kernels", self._key)
+        if stored and not self._kernels.deserialize((stored / "runtime.cache").read_bytes()):
+            shutil.rmtree(stored, ignore_errors=True)  # It is of another system, and makes way for this one's.
+        _check(options.set_runtime_cache(self._kernels), "take a runtime cache")
 
     def new_context(self) -> Any:
         context = self._engine.create_execution_context(*self._options)
         _check(context is not None, "make an execution context")
         return context
+
+    def store_kernels(self) -> None:
+        """Call it once every context has run."""
+        if self._kernels is not None and (compiled := self._kernels.serialize()) is not None:
+            self._cache.get("kernels", self._key, lambda folder: (folder / "runtime.cache").write_bytes(compiled))
 
 
 class Binding:
@@ -68,8 +95,8 @@ class Binding:
             for name in (*INPUTS[graph], *OUTPUTS[graph]):
                 _check(context.set_tensor_address(name, self._buffers[name].data_ptr()), f"bind {name}")
 
-    def compute(self, inputs: DeviceInputs) -> Mixture:
-        return Mixture(*run_graphs(self._call, inputs, self._zeros, self._steps))
+    def compute(self, inputs: DeviceInputs) -> tuple[Mixture, Tensor]:
+        return Mixture(*run_graphs(self._call, inputs, self._zeros, self._steps)), self._buffers["cache"]
 
     def _call(self, graph: str, values: Mapping[str, Tensor]) -> Sequence[Tensor]:
         for name in INPUTS[graph]:

@@ -1,14 +1,15 @@
 """A model bundle on disk: a manifest, safetensors weights and a tokenizer."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from moh_ros.errors import MohError
 from moh_ros.model.model import MohModel, empty_model
@@ -23,10 +24,25 @@ class Bundle:
     folder: Path
     manifest: Manifest
     model: MohModel  # On the CPU, in its stored types, mapped from the files.
+    files: Mapping[Path, os.stat_result] = field(default_factory=dict)  # As they were when they were mapped.
 
     @property
     def tokenizer(self) -> Path | None:
         return self.folder / TOKENIZER_FILE if isinstance(self.manifest.prompt, TextPrompt) else None
+
+    def check_unchanged(self) -> None:
+        """Refuses weights whose files have been written over. One that was moved or deleted is still mapped whole."""
+        for path, before in self.files.items():
+            now = path.stat() if path.exists() else before
+            if os.path.samestat(before, now) and (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+                raise MohError(f"{path} was written over while it was in use; start again")
+
+    def copy_to_memory(self, part: nn.Module) -> None:
+        """Makes a part of `model` independent of the files from now on."""
+        self.check_unchanged()  # Reading past the end of a file that has shrunk would kill the process.
+        for weight in part.parameters():
+            weight.data = weight.data.clone()
+        self.check_unchanged()
 
 
 def load_bundle(model: str | Path, denoising_steps: int | None = None) -> Bundle:
@@ -35,7 +51,8 @@ def load_bundle(model: str | Path, denoising_steps: int | None = None) -> Bundle
     if denoising_steps is not None:
         manifest = manifest.model_copy(update={"model": manifest.model.with_options(denoising_steps=denoising_steps)})
     weights: dict[str, Tensor] = {}
-    for path in sorted(folder.glob("weights-*.safetensors")):
+    files = {path: path.stat() for path in sorted(folder.absolute().glob("weights-*.safetensors"))}
+    for path in files:
         tensors, metadata = read_safetensors(path)
         horizons = list(manifest.model.horizons)
         if metadata.get("horizons", str(horizons)) != str(horizons):
@@ -44,7 +61,7 @@ def load_bundle(model: str | Path, denoising_steps: int | None = None) -> Bundle
     network = empty_model(manifest.model)
     check_tensors(weights, {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}, folder)
     network.load_state_dict(weights, assign=True)
-    return Bundle(folder, manifest, network.eval().requires_grad_(False))
+    return Bundle(folder, manifest, network.eval().requires_grad_(False), files)
 
 
 def save_bundle(

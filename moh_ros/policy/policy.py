@@ -107,7 +107,10 @@ def load_policy(
     codec = Codec(bundle, masked, seed)
     if threads is not None:
         torch.set_num_threads(threads)
-    return Policy(codec, make_workload(bundle, len(codec.cameras), precision, threads), backend)
+    policy = Policy(codec, make_workload(bundle, len(codec.cameras), precision, threads), backend)
+    # Every back end but torch has made its own copy of the layers.
+    bundle.copy_to_memory(bundle.model if policy.backend_name == "torch" else bundle.model.embedding)
+    return policy
 
 
 def make_workload(bundle: Bundle, cameras: int, precision: str = "bf16", threads: int | None = None) -> Workload:

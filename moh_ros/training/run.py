@@ -157,6 +157,8 @@ def _fit(
     trained = trainer.result()
     summary = {**figures, "batch": recipe.batch, "episodes": len(dataset.names), "held_out": held_out}
     if main:
+        if init:
+            init.check_unchanged()  # The frozen weights are read from its files again.
         save_bundle(out, manifest, merged_weights(initial, trained), tokenizer)
         record = summary | {"settings": settings.model_dump(mode="json")}
         (out / RUN_FOLDER / "summary.json").write_text(json.dumps(record, indent=1) + "\n")

@@ -1,13 +1,15 @@
 import ctypes
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from moh_ros.backends import tensorrt
+from moh_ros.backends import engines, gpu, tensorrt
 from moh_ros.backends.base import Outputs, Workload
 from moh_ros.backends.cache import Cache
+from moh_ros.backends.proof import probe
 from moh_ros.backends.replay import DeviceInputs
 from moh_ros.model.config import SigLipConfig, StackConfig, preset
 from moh_ros.model.model import MohModel
@@ -61,12 +63,41 @@ class StandInContext:
             assert value.dtype == tensor_dtype_to_np_dtype(self.engine.outputs[name].elem_type)
             self._memory(name, value.shape, value.dtype)[...] = value
         self.runs += 1
+        self.engine.runtime_config.kernels()._compile(self.shapes)
         return True
 
     def _memory(self, name, shape, dtype):
         size = int(np.prod(shape)) * dtype.itemsize
         assert self.engine.allocated[self.addresses[name]] == size, f"{name} is bound to a buffer of another size"
         return np.frombuffer((ctypes.c_byte * size).from_address(self.addresses[name]), dtype).reshape(shape)
+
+
+class StandInKernels:
+    """A runtime cache, which counts the shapes that it had to compile."""
+
+    def __init__(self):
+        self.known, self.compiled = set(), 0
+
+    def deserialize(self, blob):
+        if fits := blob.startswith(b"this system\n"):
+            self.known = set(blob.splitlines()[1:])
+        return fits
+
+    def serialize(self):
+        return memoryview(b"\n".join([b"this system", *self.known]))
+
+    def _compile(self, shapes):
+        self.compiled += repr(shapes).encode() not in self.known
+        self.known.add(repr(shapes).encode())
+
+
+class StandInConfig:
+    def create_runtime_cache(self):
+        return StandInKernels()
+
+    def set_runtime_cache(self, cache):
+        self.kernels = weakref.ref(cache)  # As the real one, it does not keep the cache alive.
+        return True
 
 
 class StandInEngine:
@@ -80,7 +111,7 @@ class StandInEngine:
         self.outputs = {value.name: value.type.tensor_type for value in model.graph.output}
 
     def create_runtime_config(self):
-        return SimpleNamespace()
+        return StandInConfig()
 
     def create_execution_context(self, runtime_config=None):
         self.runtime_config = runtime_config
@@ -104,13 +135,24 @@ class StandInReplay:
 
     def __init__(self, workload, compute, buckets):
         self.workload, self.compute, self.buckets = workload, compute, buckets
+        for bucket in buckets:
+            self.run(probe(workload)._replace(tokens=[0] * bucket))
 
+    @torch.inference_mode()
     def run(self, inputs):
         length = len(inputs.tokens)
         text = self.workload.embed(inputs.tokens + [7] * (min(b for b in self.buckets if b >= length) - length))
         values = (inputs.pixels, text, length, inputs.state, inputs.noise)
-        mixture = self.compute(DeviceInputs(*(torch.as_tensor(value)[None] for value in values)))
+        mixture, self.cache = self.compute(DeviceInputs(*(torch.as_tensor(value)[None] for value in values)))
         return Outputs(*(tensor[0].numpy().copy() for tensor in mixture))
+
+    def prefix_cache(self):
+        return self.cache.float().numpy()
+
+
+@pytest.fixture
+def stand_in_replay():
+    return StandInReplay
 
 
 @pytest.fixture
@@ -133,7 +175,30 @@ def open_with_stand_ins(monkeypatch):
         monkeypatch.setattr(trt, "Runtime", lambda logger: runtime)
         monkeypatch.setattr(tensorrt, "Replay", StandInReplay)
         monkeypatch.setattr(torch.Tensor, "cuda", to_device)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
         monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0x5EA))
         return tensorrt.TensorRtBackend(workload), runtime
 
     return open_backend
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """Makes torch and the driver describe a card. Nothing can run on it."""
+
+    def pretend(capability=(8, 9), driver=(13, 0), free=10**10, host=10**10, integrated=False):
+        answers = {
+            "is_available": True,
+            "current_device": 0,
+            "get_device_name": "test card",
+            "get_device_capability": capability,
+            "get_device_properties": SimpleNamespace(is_integrated=integrated),
+            "mem_get_info": (free, free),
+        }
+        for name, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+        monkeypatch.setattr(engines, "FULL", "an_absent_module")
+        monkeypatch.setattr(engines, "driver_version", lambda: driver)
+        monkeypatch.setattr(gpu, "_host_bytes", lambda *_: host)
+
+    return pretend

@@ -1,66 +1,78 @@
-import numpy as np
-import pytest
-import torch
+"""`auto`, with stand-ins for the GPU back ends: the real ones' own choices are in `test_cuda_paths.py`."""
 
-from moh_ros.backends import choice
-from moh_ros.backends.proof import prove
+import logging
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from moh_ros.backends import choice, cuda, onnx, tensorrt
 from moh_ros.backends.reference import TorchBackend
 from moh_ros.errors import MohError
-from moh_ros.model.config import preset
-from moh_ros.policy.benchmark import random_bundle
-from moh_ros.policy.policy import make_workload
 
 
 @pytest.fixture
-def workload(tmp_path):
-    return make_workload(random_bundle(preset("small"), 2, tmp_path), 2)
-
-
-@pytest.mark.parametrize("spoil", [np.negative, lambda values: values * np.nan, lambda values: values[::-1]])
-@pytest.mark.parametrize("output", ["actions", "gate_weights"])
-def test_a_back_end_with_wrong_outputs_is_refused(workload, output, spoil):
-    class Spoilt(TorchBackend):
-        def run(self, inputs):
-            outputs = super().run(inputs)
-            return outputs._replace(**{output: spoil(getattr(outputs, output))})
-
-    prove(TorchBackend(workload), workload)
-    with pytest.raises(MohError, match=output):
-        prove(Spoilt(workload), workload)
-
-
-def test_the_cache_follows_the_weights_and_keeps_no_failed_build(workload, tmp_path):
-    def fail(folder):
-        (folder / "half").touch()
-        raise RuntimeError
-
-    with pytest.raises(RuntimeError):
-        workload.cache.get("kind", 1, fail)
-    assert list((tmp_path / "cache").iterdir()) == []
-    entry = workload.cache.get("kind", 1, lambda folder: None)
-    assert workload.cache.get("kind", 1, fail) == entry
-    other = random_bundle(preset("small"), 2, tmp_path)
-    other.model.expert.action_out.bias[0] += 1
-    assert make_workload(other, 2).cache.find("kind", 1) is None
-
-
-@pytest.mark.parametrize(
-    ("times", "winner"),
-    [({"cuda": 9, "tensorrt": 7}, "tensorrt"), ({"cuda": 7, "tensorrt": 9}, "cuda"), ({"cuda": 9}, "cuda")],
-)
-def test_auto_times_the_gpu_back_ends_once_and_keeps_the_faster(workload, monkeypatch, times, winner):
-    """With stand-ins for the back ends, which are just their names."""
-    opened = []
-
-    def open_stand_in(name, workload):
-        opened.append(name)
-        if name not in times:
-            raise MohError("no engine")
-        return name
-
+def auto(tiny_workload, pretend_gpu, monkeypatch, caplog):
+    """Each back end raises its entry in `faults`, or else takes its entry in `times` a chunk."""
     pytest.importorskip("tensorrt_rtx")
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
-    monkeypatch.setattr(choice, "open_backend", open_stand_in)
-    monkeypatch.setattr(choice, "_median_ms", lambda name, workload: times[name])
-    assert [choice._fastest(workload), choice._fastest(workload)] == [winner, winner]
-    assert opened == ["cuda", "tensorrt", winner, winner]
+    caplog.set_level(logging.INFO)
+    workload = tiny_workload("pireg", 1, horizons=(2, 4), max_prompt_tokens=8)
+    pretend_gpu()
+    state = SimpleNamespace(faults={}, times={"cuda": 9, "tensorrt": 7}, opened=[], clock=0)
+
+    def stand_in(name):
+        class StandIn(TorchBackend):
+            def __init__(self, workload, kernels=True):
+                self.name = name if kernels else "plain"
+                state.opened.append(self.name)
+                if fault := state.faults.get(self.name) or state.faults.get(workload.precision):
+                    raise fault
+                super().__init__(workload)
+
+            def run(self, inputs):
+                state.clock += state.times.get(name, 0)
+                return super().run(inputs)
+
+        return StandIn
+
+    for name, module in {"cuda": cuda, "tensorrt": tensorrt, "onnx": onnx}.items():
+        monkeypatch.setattr(module, choice.CLASSES[name], stand_in(name))
+    monkeypatch.setattr(choice, "time", SimpleNamespace(perf_counter=lambda: state.clock))
+    state.open = lambda name="auto", **changes: choice.open_backend(name, replace(workload, **changes)).name
+    return state
+
+
+@pytest.mark.parametrize(("cuda_ms", "winner"), [(9, "tensorrt"), (5, "cuda")])
+def test_the_gpu_back_ends_are_timed_once_and_the_faster_is_kept(auto, cuda_ms, winner):
+    auto.times["cuda"] = cuda_ms
+    assert [auto.open(), auto.open()] == [winner, winner]
+    assert auto.opened == ["tensorrt", "cuda", winner, winner]
+
+
+@pytest.mark.parametrize(("winner", "other"), [("cuda", "tensorrt"), ("tensorrt", "cuda")])
+def test_a_passing_failure_is_not_remembered(auto, winner, other):
+    auto.times[winner] = 1
+    for _ in range(2):  # Before a choice is stored, and after.
+        auto.faults[winner] = RuntimeError("CUDA out of memory")
+        assert auto.open() == other
+        auto.faults.clear()
+        assert auto.open() == winner
+
+
+def test_it_ends_in_something_that_works_and_says_why(auto, caplog):
+    auto.faults["tensorrt"] = MohError("the driver is too old")
+    for name, fault, taken in [
+        ("cuda", RuntimeError("Failed to find C compiler"), "plain"),
+        ("plain", RuntimeError("no kernel image is available"), "onnx"),
+        ("onnx", OSError("No space left on device"), "torch"),
+    ]:
+        auto.faults[name] = fault
+        assert auto.open() == taken
+        assert str(fault) in caplog.text and "the driver is too old" in caplog.text
+
+
+def test_a_card_without_fp8_gets_bfloat16_but_a_named_back_end_does_not_fall_back(auto):
+    auto.faults["fp8"] = MohError("fp8 needs compute capability 8.9")
+    assert auto.open(precision="fp8") == "tensorrt"
+    with pytest.raises(MohError, match="fp8 needs"):
+        auto.open("cuda", precision="fp8")

@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -16,7 +18,7 @@ from moh_ros.backends.reference import TorchBackend
 from moh_ros.cli.commands.export import command as export
 from moh_ros.model.config import preset
 from moh_ros.policy.benchmark import random_bundle
-from moh_ros.policy.bundle import save_bundle
+from moh_ros.policy.bundle import load_bundle, save_bundle
 
 
 @pytest.fixture(scope="module")
@@ -77,19 +79,30 @@ def test_after_an_export_a_start_writes_nothing_and_loads_no_exporter(exported):
     assert set(exported.rglob("*")) == files
 
 
-@pytest.mark.parametrize(
-    ("file", "damage", "message"),
-    [
-        ("actions.onnx", lambda data: data[:100], "remove that folder"),
-        ("prefix.weights", lambda data: data[:5000], "remove that folder"),
-        ("actions.weights", lambda data: bytes(len(data)), "failed its check"),
-    ],
-)
-def test_a_damaged_export_is_refused(exported, tmp_path, file, damage, message):
-    [path] = shutil.copytree(exported, tmp_path / "model").glob(f"cache/onnx-*/{file}")
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(MohError, match=message):
-        load_policy(tmp_path / "model", "onnx")
+def test_a_damaged_export_is_made_again(exported, tmp_path):
+    model = shutil.copytree(exported, tmp_path / "model")
+    for path in [*model.glob("cache/onnx-*/actions.onnx"), *model.glob("cache/reference-*/probe-0.npz")]:
+        path.write_bytes(path.read_bytes()[:100])
+    policy = load_policy(model, "onnx")
+    assert_matches_torch(policy.backend, policy.workload, probe(policy.workload))
+
+
+@pytest.mark.parametrize("backend", ["onnx", "torch"])
+def test_a_loaded_model_does_not_follow_its_files(exported, tmp_path, backend):
+    policy = load_policy(shutil.copytree(exported, tmp_path / "model"), backend)
+    before = policy.backend.run(inputs := probe(policy.workload))
+    copies = hasattr(onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory")
+    for path in filter(Path.is_file, tmp_path.rglob("*" if copies else "*.safetensors")):
+        path.write_bytes(b"\x3c" * path.stat().st_size)
+    np.testing.assert_array_equal(policy.backend.run(inputs).actions, before.actions)
+
+
+def test_weights_that_change_while_a_model_loads_are_refused(exported, tmp_path):
+    bundle = load_bundle(shutil.copytree(exported, tmp_path / "model"))
+    [path] = bundle.files
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(MohError, match="was written over"):
+        bundle.copy_to_memory(bundle.model)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from moh_ros import MohError, load_policy
-from moh_ros.backends import engines
+from moh_ros.backends import engines, tensorrt
 from moh_ros.backends.choice import open_backend
 from moh_ros.backends.fp8 import measure_input_ranges
 from moh_ros.backends.graphs import GRAPHS, INPUTS, OUTPUTS, stored_graphs, tensor_specs
@@ -85,20 +85,56 @@ def test_the_bfloat16_graphs_on_the_golden_cases(golden, open_with_stand_ins):
 
 
 def test_every_call_to_a_stand_in_is_in_the_real_bindings(workload, open_with_stand_ins):
-    real = [trt.Runtime, trt.ICudaEngine, trt.IExecutionContext]
-    _, runtime = open_with_stand_ins(workload)
+    real = [trt.Runtime, trt.ICudaEngine, trt.IExecutionContext, trt.IRuntimeConfig, trt.IRuntimeCache]
+    _backend, runtime = open_with_stand_ins(workload)
     engine = runtime.engines["prefix"]
-    for stand_in, binding in zip((runtime, engine, engine.contexts[0]), real, strict=True):
+    config = engine.runtime_config
+    for stand_in, binding in zip((runtime, engine, engine.contexts[0], config, config.kernels()), real, strict=True):
         for name, method in inspect.getmembers(type(stand_in), inspect.isfunction):
             if not name.startswith("_"):
                 overloads = re.findall(rf"{name}\((self: .*)\) ->", getattr(binding, name).__doc__)
                 assert list(inspect.signature(method).parameters) in [re.findall(r"(\w+): ", o) for o in overloads]
-    assert vars(engine.runtime_config) and vars(engine.runtime_config).keys() <= set(dir(trt.IRuntimeConfig))
+    assert set() < vars(config).keys() - {"kernels"} <= set(dir(trt.IRuntimeConfig))
+
+
+def test_kernels_are_compiled_once_for_each_system(workload, open_with_stand_ins, monkeypatch):
+    def compiled(driver):
+        monkeypatch.setattr(tensorrt, "driver_version", lambda: driver)
+        _backend, runtime = open_with_stand_ins(workload)
+        return sum(engine.runtime_config.kernels().compiled for engine in runtime.engines.values())
+
+    assert [compiled((13, 0)), compiled((13, 0)), compiled((13, 1))] == [6, 0, 6]
+
+
+def test_a_truncated_engine_is_built_again(workload, monkeypatch):
+    path = engines.stored_engines(workload) / "actions.engine"
+    whole = {file.stem: file.read_bytes() for file in path.parent.glob("*.engine")}
+    path.write_bytes(whole["actions"][:1000])
+    monkeypatch.setattr(engines, "build_engine", lambda _, graph, __: whole[graph.stem])
+    assert (engines.stored_engines(workload) / path.name).read_bytes() == whole["actions"]
+
+
+@pytest.mark.parametrize(
+    ("card", "precision", "fault"),
+    [
+        ({"capability": (7, 5)}, "bf16", "bf16 needs compute capability 8.0"),
+        ({"capability": (8, 6)}, "fp8", "fp8 needs compute capability 8.9"),
+        ({"driver": (12, 8)}, "bf16", "built for CUDA 13, and the driver runs only 12.8"),
+        ({"free": 1000}, "bf16", "weights need .* and the test card has 0.0 GB free"),
+        ({"integrated": True, "host": 1000}, "bf16", "weights need .* and the test card has 0.0 GB free"),
+        ({"host": 1000}, "bf16", "building the engines needs"),
+    ],
+)
+def test_what_a_build_would_lack_is_named_before_it_starts(tiny_workload, pretend_gpu, card, precision, fault):
+    workload = replace(tiny_workload("pi05", 1), precision=precision)
+    pretend_gpu(**card)
+    with pytest.raises(MohError, match=fault):
+        engines.stored_engines(workload)
 
 
 def test_engines_are_kept_until_the_library_changes(workload, monkeypatch):
     folder = engines.stored_engines(workload)
-    assert sorted(path.name for path in folder.iterdir()) == ["actions.engine", "prefix.engine"]
+    assert sorted(path.name for path in folder.glob("*.engine")) == ["actions.engine", "prefix.engine"]
     monkeypatch.setattr(engines, "build_engine", lambda *_: b"built again")
     assert engines.stored_engines(workload) == folder
     monkeypatch.setattr(engines.find_library(), "__version__", "99.0")

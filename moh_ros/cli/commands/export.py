@@ -41,7 +41,7 @@ def command(
     from moh_ros.backends.choice import open_backend
     from moh_ros.backends.engines import find_library, stored_engines
     from moh_ros.backends.graphs import stored_graphs
-    from moh_ros.backends.proof import stored_reference
+    from moh_ros.backends.proof import stored_reference, stored_rounding
     from moh_ros.control.robot import load_robot
     from moh_ros.policy.bundle import load_bundle
     from moh_ros.policy.calibration import CALIBRATION_FILE
@@ -59,7 +59,6 @@ def command(
         print(calibrate(bundle, codec, sources, backend, samples))
         print(f"Wrote {bundle.folder / CALIBRATION_FILE}")
     workload = make_workload(bundle, len(codec.cameras), precision)
-    stored_reference(workload)
     if backend == "onnx":
         print(f"ONNX graphs: {stored_graphs(workload, 'float32')}")
     elif backend == "tensorrt":
@@ -69,3 +68,5 @@ def command(
             print("They match torch on this GPU.")
         else:
             print("There is no GPU here, so they have not run. They are checked against torch whenever they load.")
+    stored_reference(workload)  # What that check compares with.
+    stored_rounding(workload, "float32" if backend == "onnx" else precision)

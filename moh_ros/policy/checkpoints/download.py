@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from urllib.request import urlopen
@@ -99,7 +99,8 @@ def _check_room(size: int, *folders: Path) -> None:
 def fetch_tokenizer() -> Path:
     """Once; it is kept in the user's cache."""
     path = user_cache() / "paligemma_tokenizer.model"
-    if path.is_file():
+    with suppress(MohError):  # A copy that is missing or damaged is fetched again.
+        read_tokenizer(path)
         return path
     log.info("Fetching %s", TOKENIZER_URL)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,61 @@
+"""Which operations the `cuda` back end takes on each card and Triton, and that they pass its check, on the CPU."""
+
+import sys
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+
+from moh_ros import MohError
+from moh_ros.backends import cuda
+from moh_ros.backends.choice import open_backend
+
+
+@pytest.fixture
+def workload(tiny_workload):
+    return tiny_workload("pi05", 2, torch.bfloat16, horizons=(2, 5, 8), denoising_steps=2, max_prompt_tokens=20)
+
+
+@pytest.fixture
+def old_triton(monkeypatch):
+    """Before 3.4, Triton lacks these."""
+    extra = pytest.importorskip("triton.language.extra.cuda")
+    monkeypatch.delattr(extra, "gdc_wait")
+    for name in [name for name in sys.modules if name.startswith("moh_ros.backends.kernels")]:
+        monkeypatch.delitem(sys.modules, name)
+
+
+@pytest.fixture
+def on_the_cpu(monkeypatch, stand_in_replay):
+    def in_turn(sampler, inputs, side):
+        prefix = sampler.prefix(*inputs[:3])
+        return sampler.actions(prefix, *inputs[3:]), torch.cat(prefix.cache)
+
+    autocast = torch.autocast
+    monkeypatch.setattr(torch, "autocast", lambda device, *args, **options: autocast("cpu", *args, **options))
+    monkeypatch.setattr(torch.cuda, "Stream", object)
+    monkeypatch.setattr(cuda, "plain_sampler", partial(cuda.plain_sampler, device="cpu"))
+    monkeypatch.setattr(cuda, "overlapped", in_turn)
+    monkeypatch.setattr(cuda, "Replay", stand_in_replay)
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision", "reason"), [((8, 6), "bf16", "Triton 3.4"), ((7, 5), "float32", "no bfloat16")]
+)
+def test_an_old_triton_or_card_gets_torchs_own_operations(
+    workload, old_triton, on_the_cpu, pretend_gpu, caplog, capability, precision, reason
+):
+    pretend_gpu(capability)
+    assert open_backend("cuda", workload).precision == precision
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("card", "fault"),
+    [({"capability": (8, 6)}, "compute capability 8.9"), ({"free": 10}, "GB free"), ({}, "Triton 3.4")],
+)
+def test_what_fp8_lacks_is_named(workload, old_triton, pretend_gpu, card, fault):
+    pretend_gpu(**card)
+    with pytest.raises(MohError, match=fault):
+        open_backend("cuda", replace(workload, precision="fp8"))
