@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
@@ -23,14 +23,19 @@ Resize = Literal["antialiased", "lerobot", "lerobot_0.4"]
 
 
 class Scaling(Record):
-    """normalised = (value - centre) / scale, with one row for all steps or one for each step."""
+    """normalised = (value - centre) / scale, with one row for all steps or one for each step.
+
+    A negative scale is that of a joint which the model was trained to see turn the other way.
+    """
 
     centre: tuple[tuple[float, ...], ...] = Field(min_length=1)
-    scale: tuple[tuple[PositiveFloat, ...], ...] = Field(min_length=1)
+    scale: tuple[tuple[float, ...], ...] = Field(min_length=1)
 
     @classmethod
     def of(cls, centre: NDArray[np.floating], scale: NDArray[np.floating], source: str = "statistics") -> "Scaling":
         """From arrays of shape (D,) or (H, D)."""
+        if (narrowest := np.min(scale)) <= 0:
+            raise MohError(f"{source}: scales must be greater than 0, and one is {narrowest:g}")
         rows = {"centre": np.atleast_2d(centre).tolist(), "scale": np.atleast_2d(scale).tolist()}
         return cls.parse(rows, source)
 
@@ -42,6 +47,8 @@ class Scaling(Record):
     def _check_shape(self) -> "Scaling":
         if len(self.centre) != len(self.scale) or len({len(row) for row in self.centre + self.scale}) != 1:
             raise ValueError("centre and scale need the same shape")
+        if not np.all(self.scale):
+            raise ValueError("no scale may be 0")
         return self
 
     @property

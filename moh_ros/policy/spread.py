@@ -13,6 +13,6 @@ def narrow_dimensions(spread: ArrayLike) -> tuple[int, ...]:
     `spread` is each dimension's standard deviation or half range in the data's units, as in `Scaling.scale`: of shape
     (D,), or (H, D) with a row for each step of a chunk, of which the widest counts.
     """
-    widest = np.atleast_2d(np.asarray(spread, float)).max(0)
+    widest = np.atleast_2d(np.abs(spread)).max(0)
     lively = np.quantile(widest, 0.75, method="higher")
     return tuple(np.flatnonzero(widest < max(_FLOOR, _SHARE * lively)).tolist())

@@ -238,3 +238,52 @@ def test_what_would_give_other_actions_is_refused(lerobot, change, options, faul
     with pytest.raises(MohError, match=fault):
         made.run(**options)
     assert not made.bundle.exists()
+
+
+SO_JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
+SO_RANGES = {
+    "degrees": [[-60, -104, -50, 10, -150, 0], [50, 40, 97, 90, 20, 60]],
+    "counts": np.array([[-601, -803, -507, 101, -905, 0], [503, 401, 907, 809, 203, 600]]) * 180 / 4095,
+    "normalized": [[-55, -100, -50, 10, -90, 0], [45, 40, 99, 95, 12, 60]],
+    "legacy": [[-60, 50, 40, 10, -150, 0], [50, 194, 187, 90, 20, 60]],
+    "either": [[-55.3, -70.1, -50, 10, -90, 0], [45, 40, 80, 75, 12, 60]],
+    "radians": [[-1, -1.7, -0.9, 0.2, -2.6, 0], [0.9, 0.7, 1.6, 1.5, 0.3, 1]],
+}
+
+
+def so_arm(lerobot, ranges, names="{}.pos"):
+    made, (low, high) = lerobot(), torch.tensor(np.array(SO_RANGES[ranges])).float()
+    rows = {"min": low, "max": high, "q01": low.lerp(high, 0.02), "q99": low.lerp(high, 0.98)}
+    made.statistics = {f"{f}.{key}": row.clone() for f in ("observation.state", "action") for key, row in rows.items()}
+    made.config["action_feature_names"] = names and [names.format(joint) for joint in SO_JOINTS]
+    return made
+
+
+@pytest.mark.parametrize(
+    ("ranges", "names", "units", "gain", "offset"),
+    [
+        ("degrees", "{}.pos", None, 1, 0),
+        ("counts", "{}.pos", None, 1, 0),
+        ("normalized", "{}.pos", None, [1.0995, 0.9998, 0.9683, 0.95, 1.5997, 1], 0),
+        ("either", "{}.pos", "normalized", [1.0995, 0.9998, 0.9683, 0.95, 1.5997, 1], 0),
+        ("either", "main_{}", None, [1, -1, 1, 1, 1, 1], [0, 90, -90, 0, 0, 0]),
+        ("legacy", None, None, [1, -1, 1, 1, 1, 1], [0, 90, -90, 0, 0, 0]),
+        ("radians", None, "robot", [57.296] * 5 + [52.087], [0] * 5 + [9.091]),
+    ],
+)
+@pytest.mark.parametrize("delta_dims", [(), (0, 1, 2, 3, 4)])
+def test_an_so_arm_takes_and_gives_degrees(lerobot, tmp_path, ranges, names, units, gain, offset, delta_dims):
+    made, arm = so_arm(lerobot, ranges, names), ARM | {"joints": SO_JOINTS, "delta_dims": delta_dims}
+    made.run(**arm, units=units)
+    made.run(**arm, units="model", bundle=tmp_path / "own")
+    own, converted = (Normalizer(read_manifest(path)) for path in (tmp_path / "own", made.bundle))
+    state, output = np.average(SO_RANGES[ranges], 0, [1, 3]), np.linspace(-1, 1, 32)[None]
+    np.testing.assert_allclose(converted.state(state * gain + offset), own.state(state), atol=1e-3)
+    wanted = own.restore(output, state) * gain + offset
+    np.testing.assert_allclose(converted.restore(output, state * gain + offset), wanted, atol=0.05)
+
+
+@pytest.mark.parametrize("ranges", ["either", "radians"])
+def test_units_that_the_files_do_not_tell_are_asked_for(lerobot, ranges):
+    with pytest.raises(MohError, match=r"does not tell which; .* --units"):
+        so_arm(lerobot, ranges).run(**ARM)

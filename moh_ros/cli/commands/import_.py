@@ -24,6 +24,9 @@ def command(
     action_space: Annotated[str | None, Option(help="joint_position, joint_velocity or cartesian.")] = None,
     joints: Annotated[str | None, Option(help="Each action's joint; name:position overrides the space.")] = None,
     state_joints: Annotated[str | None, Option(help="Each state entry's joint, if they are not --joints.")] = None,
+    units: Annotated[
+        str | None, Option(help="An SO arm's in training: degrees, normalized, legacy, robot; or model to keep them.")
+    ] = None,
 ) -> None:
     """Make a model bundle of a π0, π0.5 or πreg checkpoint: the MoH authors', openpi's or LeRobot's."""
     from moh_ros.policy.importing import ImportOptions, import_checkpoint
@@ -42,5 +45,6 @@ def command(
         action_space=action_space,
         joints=names(joints),
         state_joints=names(state_joints),
+        units=units,
     )
     print(*import_checkpoint(source, destination, options), f"Wrote {destination}", sep="\n")

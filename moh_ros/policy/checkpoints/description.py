@@ -15,6 +15,7 @@ from moh_ros.policy.checkpoints.joints import read_embodiment
 from moh_ros.policy.checkpoints.options import EMPTY_SLOT, ImportOptions
 from moh_ros.policy.checkpoints.presets import BASE, PRESETS, preset_facts
 from moh_ros.policy.checkpoints.relative import check_offset_statistics, infer_delta_dims
+from moh_ros.policy.checkpoints.so_units import find_units, to_degrees
 from moh_ros.policy.manifest import Manifest, Scaling
 from moh_ros.policy.spread import narrow_dimensions
 
@@ -74,7 +75,12 @@ class Description:
         }
         manifest = Manifest.parse(fields, "import options")  # What follows relies on its parts fitting each other.
         self.notes.append(f"The bundle has {manifest.state.dims} state and {manifest.actions.dims} action dimensions")
-        fields["delta_dims"] = self._delta_dims(statistics, embodiment)
+        fields["delta_dims"] = delta_dims = self._delta_dims(statistics, embodiment)
+        if statistics and embodiment:
+            units, note = find_units(statistics, embodiment, own, self._options.units)
+            self.notes += filter(None, [note])
+            statistics = to_degrees(statistics, embodiment, delta_dims, units)
+            fields |= {"state": statistics.state.scaling, "actions": statistics.actions.scaling}
         if statistics:
             fields["state_limits"] = self._limit_narrow_dimensions(statistics, embodiment)
         if embodiment is None:

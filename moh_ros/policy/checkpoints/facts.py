@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from moh_ros.policy.manifest import Scaling
 from moh_ros.schema import Record
 
 DEVIATIONS_TO_Q99 = 2.33  # Of a normal distribution.
+RangeKind = Literal["extremes", "quantiles", "estimated"]  # The last from the mean and the deviation.
 
 
 class Foreign(Record):
@@ -27,6 +28,7 @@ class FeatureStatistics(NamedTuple):
     scaling: Scaling
     low: NDArray[np.float64]
     high: NDArray[np.float64]
+    range_kind: RangeKind
 
 
 class NormStatistics(NamedTuple):

@@ -17,7 +17,8 @@ def read_embodiment(options: ImportOptions, own_names: Sequence[str]) -> tuple[E
     `own_names` are the checkpoint's names for its actions, or empty. They set the order of the joints, whatever that of
     `--joints`, and stand in for that option.
     """
-    if all(value is None for value in (options.rate, options.action_space, options.joints, options.state_joints)):
+    arm = (options.rate, options.action_space, options.joints, options.state_joints, options.units)
+    if all(value is None for value in arm):
         return None, []
     given = options.joints or tuple(map(_plain, own_names)) or None
     parts = {"--rate": options.rate, "--action-space": options.action_space, "--joints": given}

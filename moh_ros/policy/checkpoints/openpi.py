@@ -29,14 +29,16 @@ class _Statistics(Foreign):
         first, second = (np.array(getattr(self, key) or ()) for key in keys)
         if not 0 < len(first) == len(second):
             raise MohError(f"{source}: this model needs {' and '.join(keys)}, of one length")
-        if len(first) == padded_dims:  # Older files pad with zeros, as a joint that never left zero would have.
+        dims = len(first)
+        if dims == padded_dims:  # Older files pad with zeros, as a joint that never left zero would have.
             dims = max(len(np.trim_zeros(np.abs(first) + np.abs(second), "b")), named_dims, 1)
-            first, second = first[:dims], second[:dims]
-        if quantiles:
-            half = (second - first + EPSILON) / 2
-            return FeatureStatistics(Scaling.of(first + half, half, source), first, second)
+        half = (second - first + EPSILON) / 2
+        centre, scale = (first + half, half) if quantiles else (first, second + EPSILON)
+        scaling = Scaling.of(centre[:dims], scale[:dims], source)
+        if self.q01 and self.q99 and len(self.q01) == len(self.q99) == len(first):
+            return FeatureStatistics(scaling, np.array(self.q01[:dims]), np.array(self.q99[:dims]), "quantiles")
         reach = DEVIATIONS_TO_Q99 * second
-        return FeatureStatistics(Scaling.of(first, second + EPSILON, source), first - reach, first + reach)
+        return FeatureStatistics(scaling, (first - reach)[:dims], (first + reach)[:dims], "estimated")
 
 
 class _NormStats(Foreign):

@@ -23,3 +23,4 @@ class ImportOptions:
     action_space: str | None = None
     joints: tuple[str, ...] | None = None
     state_joints: tuple[str, ...] | None = None
+    units: str | None = None  # Of an SO-100's or SO-101's training data.

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, PositiveInt
 
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.policy.bundle import read_safetensors
-from moh_ros.policy.checkpoints.facts import DEVIATIONS_TO_Q99, FeatureStatistics, Foreign
+from moh_ros.policy.checkpoints.facts import DEVIATIONS_TO_Q99, FeatureStatistics, Foreign, RangeKind
 from moh_ros.policy.manifest import Scaling, read_json
 
 STATE, ACTION = "observation.state", "action"
@@ -100,20 +100,19 @@ class Pipeline:
     def feature(self, name: str, dims: int) -> FeatureStatistics:
         """The statistics give the number of dimensions. `dims` may be that of the model that was fine-tuned."""
         mode, source, eps = self._mode(name), f"{self.path}: {name}", self._normalizer.config.eps
-        ranges = [seen for each in ("MIN_MAX", mode, *MODES) if (seen := self._range(name, each))]
         if mode == "IDENTITY":
-            low, high = ranges[0] if ranges else (-np.ones(dims), np.ones(dims))
-            return FeatureStatistics(Scaling.identity(len(low)), low, high)
+            low, high, kind = self._range(name) or (-np.ones(dims), np.ones(dims), "estimated")
+            return FeatureStatistics(Scaling.identity(len(low)), low, high, kind)
         if mode not in MODES:
             raise UnknownNameError(f"normalisation in {self.path}", mode, [*MODES, "IDENTITY"])
-        if (pair := self._pair(name, mode)) is None or len(pair[0]) != len(ranges[0][0]):
+        pair, seen = self._pair(name, mode), self._range(name)
+        if pair is None or seen is None or len(pair[0]) != len(seen[0]):
             keys = " and ".join(f"{name}.{key}" for key in MODES[mode])
             raise MohError(f"{self.path}: its statistics need {keys}, of one length")
         first, second = pair
-        if mode == "MEAN_STD":
-            return FeatureStatistics(Scaling.of(first, second + eps, source), *ranges[0])
         half = np.where(second == first, eps, second - first) / 2
-        return FeatureStatistics(Scaling.of(first + half, half, source), *ranges[0])
+        centre, scale = (first, second + eps) if mode == "MEAN_STD" else (first + half, half)
+        return FeatureStatistics(Scaling.of(centre, scale, source), *seen)
 
     def _mode(self, name: str) -> str:
         """An action is always normalised, but an observation only if the step lists it."""
@@ -126,15 +125,19 @@ class Pipeline:
         return settings.norm_map.get(kind, "IDENTITY")
 
     def _pair(self, name: str, mode: str) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
-        first, second = (self.statistics.get(f"{name}.{key}") for key in MODES.get(mode, ("", "")))
+        first, second = (self.statistics.get(f"{name}.{key}") for key in MODES[mode])
         if first is None or second is None or first.shape != second.shape or first.ndim != 1:
             return None
         return first.double().numpy(), second.double().numpy()
 
-    def _range(self, name: str, mode: str) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
-        if (pair := self._pair(name, mode)) and mode == "MEAN_STD":
-            return pair[0] - DEVIATIONS_TO_Q99 * pair[1], pair[0] + DEVIATIONS_TO_Q99 * pair[1]
-        return pair
+    def _range(self, name: str) -> tuple[NDArray[np.float64], NDArray[np.float64], RangeKind] | None:
+        """From the first of `MODES` that there are statistics for."""
+        for mode in MODES:
+            if (pair := self._pair(name, mode)) and mode == "MEAN_STD":
+                return pair[0] - DEVIATIONS_TO_Q99 * pair[1], pair[0] + DEVIATIONS_TO_Q99 * pair[1], "estimated"
+            if pair:
+                return *pair, "extremes" if mode == "MIN_MAX" else "quantiles"
+        return None
 
     def _step(self, *names: str) -> _Step:
         return next((self._steps[name] for name in names if name in self._steps), _Step())
