@@ -54,7 +54,7 @@ def write_model(folder, loudness=1.0):
 @pytest.fixture(scope="module")
 def calibrated(tmp_path_factory, bags):
     folder = write_model(tmp_path_factory.mktemp("model"))
-    export(str(folder), bags[1:], precision="fp8", data=bags[:1], samples=12)
+    export(str(folder), bags[1:], precision="fp8", data=bags[:1], task="bread_in_bowl", samples=12)
     return folder
 
 

@@ -36,7 +36,7 @@ _WITHOUT_EFFECT = (
         "use_peft",
     ),  # Training.
     *("device", "use_amp", "compile_"),  # Speed.
-    *("push_to_hub", "repo_id", "private", "tags", "license", "pretrained_"),  # Publishing.
+    *("push_to_hub", "repo_id", "private", "tags", "license", "pretrained_", "trust_remote_code"),  # The Hub.
 )
 
 
@@ -92,7 +92,7 @@ def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: Im
         options={"cameras": _cameras(config, before), "horizons": (config.chunk_size,), "rope": "exact"},
         model={"denoising_steps": config.num_inference_steps} | ({"max_prompt_tokens": limit} if limit else {}),
         tokenizer=options.tokenizer or _find_tokenizer(folder, config, before),
-        notes=(f"Warning: ignored {', '.join(sorted(unknown))}, which LeRobot 0.6 does not have",) * bool(unknown),
+        notes=(f"Warning: ignored {', '.join(sorted(unknown))}, which LeRobot 0.7 does not have",) * bool(unknown),
     )
     statistics = _statistics(config, before, after)
     if statistics is None and not options.lerobot and not (folder / "train_config.json").is_file():
