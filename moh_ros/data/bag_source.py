@@ -103,9 +103,11 @@ def _survey(bag: Path, contents: Contents, robot: Robot) -> tuple[RolloutRecord,
     rollout, stamps, clock = RolloutRecord(), RobotClock(), RobotClock()
     found = find_topics(contents.topics, [*ROLLOUT_TYPES, *robot.joint_states, CLOCK_TOPIC])
     names, joint = {topic: name for name, topic in found.items()}, robot.joint_names[robot.grippers.argmin()]
+    origin = None
     for entry in read_bag(bag, names):
+        origin = entry.time_ns if origin is None else origin
         if (name := names[entry.topic]) in ROLLOUT_TYPES:
-            rollout.add(name, entry)
+            rollout.add(name, entry, origin)
         elif name == CLOCK_TOPIC:
             clock.add_clock(entry)
         elif joint.startswith(robot.prefix(name)):

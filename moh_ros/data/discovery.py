@@ -43,6 +43,8 @@ def find_sources(
             raise MohError(f"{path} does not exist")
         repeated = any(earlier.is_relative_to(path.resolve()) for earlier in visited)
         if not (found := list(walk(path))) and not repeated:
-            raise MohError(f"{path} holds no rosbag (.mcap or .db3) and no LeRobot dataset (meta/info.json)")
+            raise MohError(
+                f"{path} holds no rosbag (.mcap or .db3) and no episode of a LeRobot dataset (meta/info.json)"
+            )
         sources += found
     return sources

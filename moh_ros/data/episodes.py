@@ -22,6 +22,10 @@ class DataOptions(Record):
     units: Literal["model", "robot", "degrees", "normalized", "legacy"] | None = None
     include_failed: bool = False
 
+    def for_model(self, embodiment: Embodiment | None) -> "DataOptions":
+        """A model that does not know its joints takes the values as they are."""
+        return self if embodiment else self.model_copy(update={"units": "model"})
+
 
 @dataclass(frozen=True)
 class Layout:

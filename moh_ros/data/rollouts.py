@@ -24,6 +24,7 @@ ROLLOUT_TYPES = {
 _OPEN = (State.WAITING.value, State.RUNNING.value)
 _FAILED = (State.FAULT.value, State.EMERGENCY_STOP.value)
 _NEVER_NS = 2**63
+_DISCOVERY_NS = 10**9
 _SHUTDOWN = "shutting down"  # The reason of a stop by Ctrl-C.
 
 
@@ -49,13 +50,17 @@ class RolloutRecord:
     def is_unjudged(self) -> bool:
         return bool(self._rollouts) and not self.succeeded
 
-    def add(self, name: str, entry: Entry) -> None:
+    def add(self, name: str, entry: Entry, origin_ns: int) -> None:
+        """`origin_ns` is when the bag began."""
         if entry.msgtype != ROLLOUT_TYPES[name]:
             return
         message = entry.parse()
         if name == OUTCOME_TOPIC:
             self._outcomes.append(message.data.strip().lower())
         elif name == STATUS_TOPIC:
+            is_old = not self._state and entry.time_ns - origin_ns < _DISCOVERY_NS  # It was latched before the bag.
+            if message.name in _FAILED and not is_old and self.end_ns == _NEVER_NS and message.name != self._state:
+                self._faults.append(message.message or message.name)
             self._add_status(message.name, message.message, message.hardware_id, entry.time_ns)
         elif name == HOLD_TOPIC and message.name == "task":
             self._new_tasks.add(message.message)
@@ -98,7 +103,4 @@ class RolloutRecord:
                 self._pauses.append(reason)
         elif self._state in _OPEN:
             self.end_ns, self._end_reason = time_ns, reason
-        # A latched fault may be older than the bag, and one after the rollout's end is not the rollout's.
-        if state in _FAILED and self._state in _OPEN:
-            self._faults.append(reason or state)
         self._state = state

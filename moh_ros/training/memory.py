@@ -33,17 +33,16 @@ def free_bytes(processes: PartialState) -> int:
     return int(least)
 
 
-def needed_bytes(
-    config: ModelConfig, settings: Settings, mode: Mode, cameras: int, batch: int, processes: int, bf16: bool
-) -> float:
-    """An estimate for each of `processes`, which share a `batch`."""
+def _needed_bytes(
+    config: ModelConfig, settings: Settings, mode: Mode, cameras: int, processes: int, bf16: bool
+) -> tuple[float, float]:
+    """An estimate for each of `processes`: for the weights, and for each sample of the whole batch."""
     model = empty_model(config)
     set_mode(model, mode, settings.lora_rank, torch.bfloat16 if bf16 and not settings.shard else torch.float32)
     # A trained weight also has its gradient and AdamW's two moments.
     weights = sum(weight.nbytes * (4 if weight.requires_grad else 1) for weight in model.parameters())
     size = config.backbone.width * config.backbone.depth / _MEASURED_SIZE * (1 if bf16 else 2)
-    activations = _ACTIVATIONS[mode] * _GIB * size * cameras * batch / processes
-    return weights / (processes if settings.shard else 1) + activations
+    return weights / (processes if settings.shard else 1), _ACTIVATIONS[mode] * _GIB * size * cameras / processes
 
 
 def fit_to_memory(
@@ -59,10 +58,11 @@ def fit_to_memory(
         return "whole", batch
     modes: list[Mode] = ["whole", "expert"] if settings.optimizer == "muon" else ["whole", "lora", "expert"]
     batches = [batch >> halvings for halvings in range(1 if settings.batch else batch.bit_length())]
+    costs = {mode: _needed_bytes(config, settings, mode, cameras, processes, bf16) for mode in modes}
     needs = {
-        (mode, size): _HEADROOM * needed_bytes(config, settings, mode, cameras, size, processes, bf16)
+        (mode, size): _HEADROOM * (weights + size * sample)
         for size in batches
-        for mode in modes
+        for mode, (weights, sample) in costs.items()
         if size % processes == 0
     }
     mode, size = next((choice for choice, need in needs.items() if need <= free), min(needs, key=needs.__getitem__))

@@ -1,5 +1,6 @@
 """Checks a model without a robot: how far its chunks are from what the demonstrations did next."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +20,11 @@ from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
 from moh_ros.tasks import instruction
 from moh_ros.training.dataset import Dataset, first_layout, load_dataset
+from moh_ros.training.statistics import outlying_dimensions
 
 MAX_CHUNKS = 1000
 _EXAMPLE_CHUNKS = 20
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,8 @@ def evaluate(
     options: DataOptions | None = None,
 ) -> OpenLoopReport:
     """Predicts from up to `MAX_CHUNKS` observations, spread evenly. Draws two pictures in the folder `plots`."""
-    manifest, options = read_manifest(model), options or DataOptions()
-    if manifest.embodiment is None:  # Then no joint is matched, and so none is converted.
-        options = options.model_copy(update={"units": "model"})
+    manifest = read_manifest(model)
+    options = (options or DataOptions()).for_model(manifest.embodiment)
     sources = find_sources(data, load_robot(robot) if robot else None, task and instruction(task), options)
     masked = [name for name in first_layout(sources, manifest.embodiment).masked if name in manifest.cameras]
     with scratch_folder() as cache:
@@ -72,6 +74,8 @@ def evaluate(
         ours, theirs = (dataset.states.shape[1], dataset.actions.shape[1]), (manifest.state.dims, manifest.actions.dims)
         if ours != theirs:
             raise MohError(f"the data has {ours} state and action dimensions, and the model {theirs}")
+        if outlying := outlying_dimensions(manifest, dataset):
+            _log.warning("The data lies far outside the model's statistics in %s; check its units", outlying)
         policy = load_policy(model, backend, masked=masked, seed=0)
         steps = np.linspace(0, len(dataset) - 1, min(len(dataset), MAX_CHUNKS)).round().astype(int)
         truth, recorded = dataset.chunks(steps, manifest.model.chunk_steps)

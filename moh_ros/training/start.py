@@ -16,7 +16,7 @@ from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt, TextPrompt
 from moh_ros.policy.prompt import canonical
 from moh_ros.training.dataset import Dataset
 from moh_ros.training.settings import Settings
-from moh_ros.training.statistics import report_still_dimensions, with_statistics
+from moh_ros.training.statistics import outlying_dimensions, report_still_dimensions, with_statistics
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +52,8 @@ def choose_cameras(layout: Layout, init: Bundle | None) -> Layout:
 def describe(config: ModelConfig, dataset: Dataset, steps: np.ndarray, init: Bundle | None) -> Manifest:
     """The manifest of the model to be trained on `steps`.
 
-    A small model that stays on its robot keeps its statistics. A pretrained one's may be those of any robot.
+    A small model that stays on its robot keeps its statistics, if the data fits them. A pretrained one's may be those
+    of any robot.
     """
     layout, old = dataset.layout, init.manifest if init else None
     report_still_dimensions(dataset)
@@ -71,7 +72,10 @@ def describe(config: ModelConfig, dataset: Dataset, steps: np.ndarray, init: Bun
         )
     fields = {"model": config, "cameras": layout.cameras, "prompt": prompt, "embodiment": layout.embodiment}
     if old and isinstance(prompt, TaskPrompt) and old.embodiment and old.embodiment == layout.embodiment:
-        return Manifest.parse(dict(old) | fields, "the model for this data")
+        kept = Manifest.parse(dict(old) | fields, "the model for this data")
+        if not (outlying := outlying_dimensions(kept, dataset)):
+            return kept
+        _log.warning("The data lies far outside the statistics of --init in %s, so they are measured anew", outlying)
     fields |= {"state": Scaling.identity(state_dims), "actions": Scaling.identity(action_dims)}
     fields |= {"delta_dims": layout.delta_dims, "resize": dataset.resize}
     return with_statistics(Manifest.parse(fields, "the model for this data"), dataset, steps)

@@ -1,6 +1,7 @@
 """Normalisation, measured on the training episodes."""
 
 import logging
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from moh_ros.policy.spread import narrow_dimensions
 from moh_ros.training.dataset import Dataset
 
 _SAMPLES = 20_000
+_FAR = 10.0  # In normalised units.
 # A dimension that barely moves would be scaled up into noise, and the least offset on the day into a huge input.
 # So no scale is under these, nor under a share of the livelier dimensions' scales.
 _STATE_FLOOR, _ACTION_FLOOR, _SHARE = 0.01, 0.001, 0.02
@@ -18,13 +20,29 @@ _log = logging.getLogger(__name__)
 
 def report_still_dimensions(dataset: Dataset) -> None:
     """Names what the demonstrations teach nothing about, which is often a dead sensor or a wrong unit."""
-    embodiment = dataset.layout.embodiment
-    for kind, values in (("state", dataset.states), ("actions", dataset.actions)):
-        names = [f"entry {index}" for index in range(values.shape[1])]
-        if embodiment:
-            names = [f"the {dimension.quantity} of {dimension.joint}" for dimension in getattr(embodiment, kind)]
-        if still := [names[index] for index in narrow_dimensions(values.std(0, dtype=float))]:
-            _log.warning("Almost no spread in the %s, so the model learns one value for: %s", kind, ", ".join(still))
+    spreads = (values.std(0, dtype=float) for values in (dataset.states, dataset.actions))
+    if still := _names(dataset, *map(narrow_dimensions, spreads)):
+        _log.warning("Almost no spread in %s, so the model will know only one value of each", still)
+
+
+def outlying_dimensions(manifest: Manifest, dataset: Dataset) -> str:
+    """Names those whose values lie far outside the model's statistics; empty if none do."""
+    steps, normalizer = _sample(np.arange(len(dataset))), Normalizer(manifest)
+    states = dataset.states[steps]
+    actions = normalizer.actions(dataset.chunks(steps, manifest.model.chunk_steps)[0], states)
+    tables = (normalizer.state(states), actions.reshape(-1, actions.shape[-1]))
+    return _names(dataset, *(np.flatnonzero(np.quantile(np.abs(table), 0.95, axis=0) > _FAR) for table in tables))
+
+
+def _names(dataset: Dataset, state_dims: Iterable[int], action_dims: Iterable[int]) -> str:
+    if (body := dataset.layout.embodiment) is None:
+        return ", ".join([*(f"state entry {i}" for i in state_dims), *(f"action {i}" for i in action_dims)])
+    dimensions = dict.fromkeys([*(body.state[i] for i in state_dims), *(body.actions[i] for i in action_dims)])
+    return ", ".join(d.joint if d.quantity == "position" else f"{d.joint}:{d.quantity}" for d in dimensions)
+
+
+def _sample(steps: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).choice(steps, _SAMPLES, replace=False) if len(steps) > _SAMPLES else steps
 
 
 def with_statistics(manifest: Manifest, dataset: Dataset, steps: np.ndarray) -> Manifest:
@@ -33,9 +51,7 @@ def with_statistics(manifest: Manifest, dataset: Dataset, steps: np.ndarray) -> 
     That is the 1st and 99th percentile for π0.5 and the mean and deviation for others; for each step of the chunk
     where the model has an embedding of the step, since a near action is much closer to the state than a far one.
     """
-    config = manifest.model
-    if len(steps) > _SAMPLES:
-        steps = np.random.default_rng(0).choice(steps, _SAMPLES, replace=False)
+    config, steps = manifest.model, _sample(steps)
     states = dataset.states[steps]
     actions = Normalizer(manifest).actions(dataset.chunks(steps, config.chunk_steps)[0], states)
     if not config.step_embedding:

@@ -3,12 +3,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+from rosbags.rosbag2 import StoragePlugin, Writer
 
+from moh_ros.control.robot import Robot
 from moh_ros.data import messages
 from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.discovery import find_sources
-from moh_ros.data.episodes import Layout
+from moh_ros.data.episodes import DataOptions, Layout
 from moh_ros.data.observation import Observer
 from moh_ros.embodiment import Dimension
 from moh_ros.errors import MohError
@@ -55,7 +57,7 @@ def record(path, robot, topics, task="wave", namespace=""):
     log = sorted(((ms, topic, message) for topic, log in topics.items() for ms, message in log), key=lambda e: e[0])
     with BagWriter(path, robot.model_dump_json(), task) as writer:
         for ms, topic, message in log:
-            writer.write(f"{namespace}/{topic}", EPOCH + ms * MS, message)
+            writer.write(f"{namespace}/{topic}", EPOCH + round(ms * MS), message)
     return path
 
 
@@ -199,3 +201,103 @@ def test_discovery_finds_each_bag_once(make_robot, tmp_path):
     for name, words in (("empty", "holds no rosbag"), ("absent", "does not exist")):
         with pytest.raises(MohError, match=words):
             find_sources([tmp_path / name])
+
+
+@pytest.mark.parametrize(
+    "received",
+    [lambda ms: 2 * ms, lambda ms: ms / 3, lambda ms: ms + max(0, ms - 2000), lambda ms: ms + 4000 * (ms > 1500)],
+    ids=["slow", "fast", "slowing down", "paused"],
+)
+def test_a_simulator_off_real_time_is_timed_by_its_stamps(make_robot, episode_of, received):
+    topics = {topic: [(round(received(ms), 3), message) for ms, message in log] for topic, log in streams().items()}
+    episode, _ = episode_of(make_robot(), topics)
+    assert episode.states[:, 0] == pytest.approx(np.arange(30) / 10, abs=0.03) and "stamps" in episode.notes[0]
+
+
+def test_a_clock_that_was_set_keeps_the_pace_and_a_reset_is_refused(make_robot, tmp_path):
+    def jumping(name, by):
+        log = [(ms, joints(ms, by * (ms > 1500))) for ms in range(0, 3000, 7)]
+        return BagSource(record(tmp_path / name, make_robot(), streams() | {"joint_states": log, "top/image": frames}))
+
+    frames = [(ms, messages.image(ms + 1, np.zeros((2, 2, 3), np.uint8))) for ms in range(0, 3000, 30)]
+    episode, _ = read(jumping("set", 60_000))
+    assert len(episode.states) == 30 and not episode.notes
+    with pytest.raises(MohError, match=r"stamps jump back at 1\.[45]"):
+        read(jumping("reset", -1500))
+
+
+def status(state, reason="", rollout="r"):
+    fields = {"level": 0, "name": state, "message": reason, "hardware_id": rollout, "values": []}
+    return messages.build("diagnostic_msgs/msg/DiagnosticStatus", **fields)
+
+
+def rollout(*later):
+    return {"moh/status": [(0, status("waiting")), (50, status("running")), *later]}
+
+
+STOP = (2900, status("stopped"))
+
+
+@pytest.mark.parametrize(
+    ("topics", "words"),
+    [
+        ({"moh/outcome": [(2990, messages.text("failure"))]}, "its rollout failed"),
+        (rollout((2900, status("fault", "camera top is silent"))), r"a fault \(camera top is silent"),
+        (rollout((2900, status("emergency_stop"))), "emergency_stop"),
+        (rollout((900, status("waiting", "too late")), (999, status("running")), STOP), r"a fault \(too late"),
+        (rollout(STOP) | {"moh/command": [(9, joints(9))]}, "a dry run"),
+        (rollout(STOP) | {"moh/request": [(900, messages.header(1, "r/1/0.0/5.0/0.5"))]}, "speed_scale of 0.5"),
+        (rollout(), "the recording ends before the rollout"),
+        (rollout((2900, status("stopped", "shutting down"))), "cut short by the end of the launch"),
+        (rollout((900, status("stopped")), (999, status("running", rollout="s")), STOP), "holds 2 rollouts"),
+    ],
+)
+def test_a_bad_rollout_is_named_and_taken_only_on_request(make_robot, tmp_path, topics, words):
+    bag = record(tmp_path / "bag", make_robot(), streams() | topics, namespace="/cell")
+    with pytest.raises(MohError, match=f"{words}.*--include-failed"):
+        read(BagSource(bag))
+    [source] = find_sources([bag], options=DataOptions(include_failed=True))
+    assert len(read(source)[0].states) >= 29
+
+
+def test_a_good_rollout_trains_without_what_came_before_and_after_it(make_robot, tmp_path):
+    states = [(0, status("fault", "old", "q")), (500, status("running")), (900, status("waiting", "a new task"))]
+    states += [(950, status("running")), (2000, status("stopped")), (2100, status("homing")), (2500, status("fault"))]
+    topics = streams() | {"moh/status": states, "moh/hold": [(899, status("task", "a new task"))]}
+    topics["moh/request"] = [(0, messages.header(1, "q/1/0.0/5.0/0.5")), (600, messages.header(1, "r/1/0.0/5.0/1"))]
+    episode, _ = read(BagSource(bag := record(tmp_path / "bag", make_robot(), topics)))
+    assert episode.actions[[0, -1], 0] == pytest.approx([0.5, 2.1]) and "whether it succeeded" in episode.notes[0]
+    with pytest.raises(MohError, match="before the simulator had judged it"):
+        read(BagSource(bag, make_robot(simulated=True)))
+
+
+def test_a_broken_copy_is_left_out_and_a_killed_foreign_recorder_is_not(make_robot, tmp_path):
+    log = sorted(((ms, topic, message) for topic, log in streams().items() for ms, message in log), key=lambda e: e[0])
+    with Writer(tmp_path / "bag", version=9, storage_plugin=StoragePlugin.MCAP) as writer:
+        kinds = {topic: message.__msgtype__ for _, topic, message in log}
+        connections = {t: writer.add_connection(f"/{t}", k, typestore=messages.typestore()) for t, k in kinds.items()}
+        for ms, topic, message in log:
+            data = messages.typestore().serialize_cdr(message, kinds[topic])
+            writer.write(connections[topic], EPOCH + ms * MS, bytes(data) + bytes(3000))  # So that it has two chunks.
+    (file := tmp_path / "bag/bag.mcap").write_bytes(file.read_bytes()[:-100_000])
+    source = BagSource(tmp_path / "bag", make_robot(), "wave")
+    with pytest.raises(MohError, match="metadata counts more messages"):
+        read(source)
+    (tmp_path / "bag/metadata.yaml").unlink()
+    episode, _ = read(source)
+    assert 10 < len(episode.states) < 30 and "was killed" in episode.notes[0]
+
+
+def test_what_is_unused_or_out_of_range_is_named(make_robot, tmp_path):
+    def ending_at(end):
+        description = make_robot().model_dump()
+        description["groups"]["arm"]["joints"]["a"]["max"] = end
+        return BagSource(bag, Robot.parse(description, "test"))
+
+    topics = streams() | {"side/image": [(0, picture(0))]}
+    topics["joint_states"].append((5, messages.joint_state(EPOCH, ["rail"], [0])))
+    bag = record(tmp_path / "bag", make_robot(), topics)
+    joint, camera, excess = read(ending_at(2.8))[0].notes
+    assert joint.endswith(": rail") and camera.endswith(": /side/image") and excess.startswith("a goes a little out")
+    with pytest.raises(MohError, match=r"a reaches 2\.98, out of its range of -10 to 2 "):
+        read(ending_at(2))

@@ -8,7 +8,7 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, Reader, StorageP
 
 from moh_ros.data import messages
 from moh_ros.data.bags.format import ROBOT_TOPIC, TASK_TOPIC
-from moh_ros.data.bags.reader import read_bag, read_text
+from moh_ros.data.bags.reader import is_bag, read_bag, read_text
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
 
@@ -83,9 +83,42 @@ def test_split_and_compressed_bags(tmp_path, plugin, mode):
     (bag / "metadata.yaml").write_text(yaml.safe_dump(metadata))
     bag = bag.rename(tmp_path / "50% of #1?")
     assert numbers(bag) == [0, 1, 2, 3, 4]
-    if mode != CompressionMode.MESSAGE:
-        (bag / "metadata.yaml").unlink()
-        assert numbers(bag) == [0, 1, 2, 3, 4]
+    metadata["rosbag2_bagfile_information"]["relative_file_paths"].pop()  # As if it was written before the last part.
+    (bag / "metadata.yaml").write_text(yaml.safe_dump(metadata))
+    assert numbers(bag) == [0, 1, 2, 3, 4]
+    (bag / "metadata.yaml").write_text("")
+    (bag / f"a_11{file.suffixes[0]}").touch()
+    assert numbers(bag) == [0, 1, 2, 3, 4]
+    (bag / "metadata.yaml").unlink()
+    assert numbers(bag) == [0, 1, 2, 3, 4] and is_bag(bag)
+
+
+def test_parts_are_known_by_the_newer_names_and_an_unfinished_compression_is_passed_over(tmp_path):
+    (bag := tmp_path / "killed").mkdir()
+    for part in (0, 2, 10):
+        [file] = foreign_bag(tmp_path / str(part), [part * 10**9], StoragePlugin.MCAP).glob("*.mcap")
+        file = file.rename(bag / f"{part}_rosbag2_2026_01_02-10_00_{part:02}.mcap")
+    file.with_suffix(".mcap.zstd").write_bytes(b"\x28\xb5")
+    assert is_bag(bag) and numbers(bag) == [0, 2e9, 1e10]
+    file.rename(bag / "0_rosbag2_2026_01_03-10_00_00.mcap")
+    assert not is_bag(bag)
+
+
+def test_messages_that_were_stored_out_of_order_come_in_order(tmp_path):
+    with BagWriter(tmp_path / "bag", "{}", "") as writer:
+        count_into(writer, [1, 0, 3, 2])
+        writer.flush()
+        assert numbers(tmp_path / "bag") == [0, 1, 2, 3]
+
+
+def test_latched_topics_are_recorded_as_such(tmp_path):
+    with BagWriter(tmp_path / "bag", "{}", "") as writer:
+        for topic in ("/cell/moh/status", "/joint_states"):
+            writer.write(topic, 1, messages.text(""))
+    for path in (tmp_path / "bag", tmp_path / "bag/bag.mcap"):
+        with Reader(path) as reader:
+            offers = {c.topic: [qos.durability.name for qos in c.ext.offered_qos_profiles] for c in reader.connections}
+        assert offers.pop("/joint_states") == [] and list(offers.values()) == [["TRANSIENT_LOCAL"]] * 4
 
 
 def test_messages_still_in_the_write_ahead_log_are_read(tmp_path):

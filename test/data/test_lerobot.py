@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from moh_ros.control.robot import load_robot
 from moh_ros.data.discovery import find_sources
+from moh_ros.data.episodes import DataOptions
 from moh_ros.errors import MohError
 
 FPS, LENGTH, TASKS = 10, 5, ["lift", "drop é"]
@@ -15,14 +17,18 @@ VIDEO, STILL = "observation.images.top", "observation.images.side"
 
 
 def colour(episode, step):
-    return np.full((16, 16, 3), (30 + 40 * step, 50 + 100 * episode, 200), np.uint8)
+    return np.full((16, 16, 3), (30 + 40 * (step % 6), 50 + 60 * episode, 200), np.uint8)
 
 
-def write_video(path, episodes):
+def write_video(path, episodes, lengths=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", FPS, width=16, height=16, options={"g": "3", "qmax": "2"})
-        frames = [av.VideoFrame.from_ndarray(colour(e, step), "rgb24") for e in episodes for step in range(LENGTH)]
+        frames = [
+            av.VideoFrame.from_ndarray(colour(e, step), "rgb24")
+            for e in episodes
+            for step in range((lengths or {}).get(e, LENGTH))
+        ]
         for frame in [*frames, None]:
             container.mux(stream.encode(frame))
 
@@ -123,3 +129,198 @@ def test_faults_are_named(tmp_path):
     assert "file-000.mp4 is missing" in fault(root)
     (root / "meta/info.json").write_text("{}")
     assert "no LeRobot metadata" in fault(root)
+    for change, words in (({"storage_format": "lance"}, "storage_format is lance"), ({"fps": 14}, "give 10 frames")):
+        assert words in fault(edit_info(write_dataset(tmp_path / words, "v2.1"), **change))
+
+
+def edit_info(root, features=(), **fields):
+    info = json.loads((root / "meta/info.json").read_text()) | fields
+    info["features"] |= dict(features)
+    (root / "meta/info.json").write_text(json.dumps(info))
+    return root
+
+
+def edit_table(file, change):
+    """`change` takes a row, and gives the values that replace its own."""
+    write_table(file, [row | change(row) for row in pq.read_table(file).to_pylist()])
+
+
+def read_all(root, robot=None, **options):
+    """By episode, what was read or why not. Any that is read must have its own pictures."""
+    results = {}
+    for source in find_sources([root], robot, options=DataOptions(**options)):
+        frames, index = [], source.entry.index
+        try:
+            results[index] = source.read(source.layout(), frames.append)
+        except MohError as error:
+            results[index] = str(error)
+            continue
+        for step, pictures in enumerate(frames):
+            assert np.abs(np.array(list(pictures.values()), int) - colour(index, step)).max() < 8
+    return results
+
+
+def faults(root, **options):
+    return {index: result for index, result in read_all(root, **options).items() if isinstance(result, str)}
+
+
+LIST, TABLE = "meta/episodes/chunk-000/file-000.parquet", "data/chunk-000/file-000.parquet"
+START, END = (f"videos/{VIDEO}/{name}_timestamp" for name in ("from", "to"))
+
+
+@pytest.mark.parametrize("ends", [(0.3, 0.8), (0.5, 0.8), (None, None)], ids=["true", "stale", "absent"])
+def test_a_short_video_never_lends_the_next_episodes_pictures(tmp_path, ends):
+    root = write_dataset(tmp_path, "v3.0")
+    write_video(next(root.rglob("*.mp4")), range(2), {0: 3})
+    edit_table(root / LIST, lambda row: {START: 0.3 * row["episode_index"], END: ends[row["episode_index"]]})
+    [(index, fault)] = faults(root).items()
+    assert index == 0 and "5 rows, but only 3 frames" in fault
+
+
+def test_a_stale_file_index_is_corrected(tmp_path):
+    root = write_dataset(tmp_path, "v3.0")
+    rows, [video] = pq.read_table(root / TABLE).to_pylist(), root.rglob("*.mp4")
+    for index in range(2):
+        write_table(root / f"data/chunk-000/file-00{index}.parquet", rows[index * LENGTH :][:LENGTH])
+        write_video(video.with_stem(f"file-00{index}"), [index])
+    edit_table(root / LIST, lambda row: {START: 0.0, END: 0.5})
+    assert [episode.states[0, 0] for episode in read_all(root).values()] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("version", "file", "whole"),
+    [
+        ("v3.0", LIST, [0, 1]),
+        ("v2.1", "meta/episodes.jsonl", [0, 1]),
+        ("v2.1", "meta/tasks.jsonl", [0]),
+        ("v2.1", "data/chunk-000/episode_000000.parquet", [1]),
+    ],
+)
+def test_a_damaged_table_is_named_and_costs_only_what_it_held(tmp_path, caplog, version, file, whole):
+    root = write_dataset(tmp_path, version)
+    (root / file).write_bytes((root / file).read_bytes()[:-5])
+    assert [index for index, result in read_all(root).items() if not isinstance(result, str)] == whole
+    assert f"{file} is damaged" in caplog.text
+
+
+def test_lost_clips_are_not_guessed_and_an_episode_struck_from_the_list_stays_out(tmp_path, caplog):
+    root = write_dataset(tmp_path / "lost", "v3.0")
+    write_video(next(root.rglob("*.mp4")), range(2), {0: 3})
+    (root / LIST).unlink()
+    assert list(faults(root)) == [0, 1]
+    root = write_dataset(tmp_path / "struck", "v2.1")
+    (root / "meta/episodes.jsonl").write_text(json.dumps({"episode_index": 1, "length": LENGTH}))
+    assert list(read_all(root)) == [1] and "episodes 0 are not used" in caplog.text
+
+
+def test_depth_splits_failures_and_unused_features(tmp_path):
+    extras = {"observation.images.range": {"dtype": "video", "info": {"is_depth_map": True}}}
+    extras |= {"observation.effort": {"dtype": "float32"}, "next.success": {"dtype": "bool"}}
+    root = edit_info(write_dataset(tmp_path, "v3.0"), extras, splits={"train": "0:1", "test": "1:2"})
+    edit_table(root / TABLE, lambda row: {"next.success": row["episode_index"] == 1 and row["timestamp"] > 0.3})
+    assert [source.held_out for source in find_sources([root])] == [False, True]
+    failed, good = read_all(root).values()
+    assert "it failed" in failed and not faults(root, include_failed=True)
+    assert good.notes == ("these are not used: observation.images.range, observation.effort",)
+
+
+@pytest.mark.parametrize(
+    "names", [[["b", "a", "grip"]], {"grip": 2, "a": 1, "b": 0}, {"arm": ["b", "a"], "hand": "grip"}]
+)
+def test_nested_names(tmp_path, make_robot, names):
+    [source, _] = find_sources([write_dataset(tmp_path, "v2.1", names)], make_robot())
+    assert [action.joint for action in source.layout().embodiment.actions] == ["b", "a", "grip"]
+
+
+def test_joints_can_be_named_but_not_against_the_datasets_own_names(tmp_path, make_robot):
+    root = write_dataset(tmp_path / "unnamed", "v2.1", ["state"])
+    with pytest.raises(MohError, match="with --joints a,b,grip"):
+        find_sources([root], make_robot())
+    assert read_all(root, make_robot(), joints=("b", "a", "grip"), units="robot")[1].actions[0].tolist() == [-1, 1, 2]
+    episode = read_all(root, joints=("a", "-", "grip"))[1]
+    assert episode.actions[0].tolist() == [1, 2] and "action[1]" in episode.notes[0]
+    with pytest.raises(MohError, match="needs as many names, not 2"):
+        read_all(root, joints=("a", "b"))
+    with pytest.raises(MohError, match="in another order"):
+        read_all(write_dataset(tmp_path / "named", "v2.1"), joints=("b", "a", "gripper"))
+
+
+def test_changes_of_position_are_not_taken_for_positions(tmp_path):
+    root = write_dataset(tmp_path, "v3.0")
+    edit_table(root / TABLE, lambda row: {"action": [0.01, 0.01, 2.0]})
+    assert "they are no positions" in faults(root)[1]
+
+
+SO101 = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
+COUNTS = np.array([2534, 2399, 2211, 2321, 4095])  # In each joint's calibrated range.
+TICKS = np.random.default_rng(0).integers(400, 1900, (2, 20, 5))
+DEGREES, NORMALIZED = (TICKS - COUNTS / 2) * 360 / 4095, TICKS / COUNTS * 200 - 100
+LEGACY = DEGREES * [1, -1, 1, 1, 1] + [0, 90, 90, 0, 0]
+SMOOTH = np.random.default_rng(0).uniform(-80, 80, (2, 20, 5))
+
+
+def write_so_arm(root, poses, name="{}.pos", **fields):
+    """Two episodes with `poses` (2, T, 5) and a gripper at 40."""
+    write_dataset(root, "v3.0")
+    picture = {"bytes": cv2.imencode(".png", np.zeros((2, 2, 3), np.uint8))[1].tobytes()}
+    rows = [
+        {"timestamp": step / FPS, "episode_index": index, "task_index": 0, STILL: picture}
+        | dict.fromkeys(("observation.state", "action"), np.float32([*pose, 40]))
+        for index, episode in enumerate(poses)
+        for step, pose in enumerate(episode)
+    ]
+    write_table(root / TABLE, rows)
+    edit_table(root / LIST, lambda row: {"length": len(poses[0])})
+    vector = {"dtype": "float32", "shape": [6], "names": list(map(name.format, SO101))}
+    return edit_info(root, {"observation.state": vector, "action": vector, VIDEO: {"dtype": "string"}}, **fields)
+
+
+def so_arm_actions(root, robot, **options):
+    sources = find_sources([root], robot and load_robot(robot), options=DataOptions(**options))
+    return np.array([source.read(source.layout(), lambda _: None).actions for source in sources])
+
+
+@pytest.mark.parametrize("robot", ["so101", None])
+@pytest.mark.parametrize(
+    ("poses", "name", "units", "expected"),
+    [
+        (DEGREES, "{}.pos", None, DEGREES),
+        (NORMALIZED, "{}.pos", None, DEGREES),
+        (NORMALIZED, "{}.pos", "degrees", DEGREES),
+        (NORMALIZED, "{}.pos", "model", NORMALIZED),
+        (LEGACY, "main_{}", None, DEGREES),
+        (LEGACY + 0.01, "{}.pos", "legacy", DEGREES + np.array([0.01, -0.01, 0.01, 0.01, 0.01])),
+        (np.array([DEGREES[0], NORMALIZED[1]]), "{}.pos", None, DEGREES),
+        (SMOOTH, "{}.pos", "degrees", SMOOTH),
+        (SMOOTH, "{}.pos", "normalized", SMOOTH * np.degrees([1.919, 1.745, 1.69, 1.658, 2.792]) / 100),
+    ],
+    ids=[
+        "degrees",
+        "normalized",
+        "proven",
+        "as it is",
+        "legacy",
+        "renamed legacy",
+        "merged",
+        "told",
+        "told normalized",
+    ],
+)
+def test_each_convention_of_the_so_arm_becomes_degrees(tmp_path, robot, poses, name, units, expected):
+    actions = so_arm_actions(write_so_arm(tmp_path, poses, name), robot, units=units)
+    assert actions[..., :5] == pytest.approx(expected, abs=1e-3) and (actions[..., 5] == 40).all()
+
+
+@pytest.mark.parametrize(
+    ("poses", "fields", "words"),
+    [
+        (SMOOTH, {}, "its files do not tell"),
+        (SMOOTH.round(1), {}, "its files do not tell"),
+        (np.radians(DEGREES), {}, "its files do not tell"),
+        (LEGACY + 0.01, {}, r"shoulder_lift reaches 1\d\d"),
+        (NORMALIZED, {"robot_type": "koch_follower"}, "recorded on a koch_follower"),
+    ],
+)
+def test_units_that_the_files_leave_open_are_asked_for(tmp_path, poses, fields, words):
+    with pytest.raises(MohError, match=f"{words}.*--units"):
+        so_arm_actions(write_so_arm(tmp_path, poses, **fields), "so101")

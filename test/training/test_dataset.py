@@ -1,20 +1,23 @@
+import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from moh_ros.data.discovery import find_sources
+from moh_ros.data.episodes import Layout
 from moh_ros.errors import MohError
 from moh_ros.model.config import preset
 from moh_ros.policy.bundle import load_bundle
 from moh_ros.policy.inputs import Normalizer, letterbox
-from moh_ros.policy.manifest import TaskPrompt
+from moh_ros.policy.manifest import Scaling, TaskPrompt
 from moh_ros.policy.policy import Codec
 from moh_ros.policy.prompt import Prompter
 from moh_ros.training import augmentation, batches
 from moh_ros.training.dataset import load_dataset
-from moh_ros.training.start import describe
+from moh_ros.training.start import choose_cameras, describe
 
 
 def load(folder, cache, workers=1):
@@ -72,6 +75,38 @@ def test_a_bad_episode_is_named_and_the_cache_follows_the_files(tmp_path, write_
     good.rename(tmp_path / "aside")
     write_episode(good, -1)
     assert load(tmp_path / "data", tmp_path / "cache").states[0, 0] > 0
+
+
+@pytest.mark.parametrize(("suffix", "size"), [("frames", 100), ("npz", 100), ("npz", 0)])
+def test_a_truncated_cache_file_is_made_again_and_a_killed_runs_is_cleared(demos, tmp_path, suffix, size):
+    before = load(demos / "episode_0", tmp_path).episode_frames(0)
+    os.truncate(next(tmp_path.glob(f"*.{suffix}")), size)
+    (orphan := tmp_path / f"{'0' * 32}.frames").touch()
+    assert np.array_equal(load(demos / "episode_0", tmp_path).episode_frames(0), before) and not orphan.exists()
+
+
+def test_episodes_that_their_dataset_sets_aside_are_the_held_out_ones(demos, tmp_path):
+    sources = [replace(source, held_out=index == 1) for index, source in enumerate(find_sources([demos])[:3])]
+    dataset = load_dataset(sources, sources[0].layout(), 16, tmp_path, 1)
+    assert dataset.split(0.05)[1].tolist() == list(range(40, 80)) and not len(dataset.split(0)[1])
+
+
+def test_still_joints_are_named_and_statistics_are_kept_only_while_they_fit(dataset, manifest, caplog):
+    def statistics_after(state):
+        init = SimpleNamespace(manifest=manifest.model_copy(update={"state": state}))
+        return describe(manifest.model, dataset, np.arange(len(dataset)), init).state
+
+    centre, scale = np.array(manifest.state.centre), np.array(manifest.state.scale)
+    assert statistics_after(near := Scaling.of(centre, 2 * scale)) == near
+    assert "no spread in joint2, joint3" in caplog.text and "joint1" not in caplog.text
+    assert statistics_after(Scaling.of(centre, scale / 50)) == manifest.state
+    assert "far outside the statistics of --init in joint1," in caplog.text
+
+
+def test_a_wrist_camera_goes_to_a_wrist_slot():
+    theirs = SimpleNamespace(cameras=("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"), model=preset("pi05"))
+    layout = choose_cameras(Layout(("gripper", "front"), None), SimpleNamespace(manifest=theirs))
+    assert layout.cameras == ("front", "gripper")
 
 
 def test_still_dimensions_do_not_blow_up(dataset, manifest):

@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,13 +14,15 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from moh_ros.errors import MohError
-from moh_ros.model.config import DEFAULT_HORIZONS
+from moh_ros.model.config import DEFAULT_HORIZONS, preset
 from moh_ros.policy.bundle import load_bundle
 from moh_ros.policy.policy import load_policy
 from moh_ros.training import modes
+from moh_ros.training.memory import fit_to_memory
 from moh_ros.training.open_loop import evaluate
 from moh_ros.training.run import train
 from moh_ros.training.settings import Settings, choose_recipe
+from moh_ros.training.trainer import Trainer
 
 MOH_TRAIN = [sys.executable, "-m", "moh_ros", "train"]
 
@@ -68,6 +72,11 @@ def test_a_killed_run_resumes_exactly(demos, tiny, tmp_path):
     options["checkpoint_every"] = 0
     with pytest.raises(MohError, match="a run with other seed"):
         train([demos], tmp_path / "killed", Settings(**options, seed=1))
+    for pattern in ("run.json", ".metadata", "*.distcp"):
+        damaged = shutil.copytree(tmp_path / "killed", tmp_path / pattern)
+        os.truncate(max(damaged.glob(f"training/step-*/{pattern}")), 0)
+        with pytest.raises(MohError, match="is damaged; restore it"):
+            train([demos], damaged, Settings(**options))
     for name in ("killed", "whole"):
         train([demos], tmp_path / name, Settings(**options))
     torch.testing.assert_close(weights(tmp_path / "killed"), weights(tmp_path / "whole"), rtol=0, atol=0)
@@ -124,6 +133,49 @@ def test_a_checkpoint_without_a_gate_is_tuned_in_each_mode(load_golden, demos, t
     policy = load_policy(tmp_path, "torch")
     chunk = policy.predict(case.images, np.zeros(8), "any text at all")
     assert policy.horizons == DEFAULT_HORIZONS and np.isfinite(chunk.actions).all() and chunk.disagreement[0] > 0
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "options", "expected"),
+    [
+        (79, {}, ("whole", 32)),
+        (47, {}, ("lora", 32)),
+        (23, {}, ("lora", 32)),
+        (23, {"optimizer": "muon"}, ("expert", 32)),
+        (15, {}, ("lora", 16)),
+        (15, {"mode": "whole"}, ("whole", 32)),
+        (15, {"batch": 32}, "lower --batch"),
+        (5, {}, "with a batch of 1 needs about 7 GiB"),
+    ],
+)
+def test_the_mode_fits_the_card(gibibytes, options, expected):
+    fit = partial(fit_to_memory, preset("pi05"), Settings(init="pi05", **options), 2, 32, 1, True, gibibytes * 2**30)
+    if isinstance(expected, str):
+        with pytest.raises(MohError, match=expected):
+            fit()
+    else:
+        assert fit() == expected
+
+
+def test_validation_scores_the_weights_that_ship(demos, tmp_path, monkeypatch):
+    scored, validate = [], Trainer.validate
+
+    def spy(trainer, batch):
+        scored.append({name: weight.clone() for name, weight in trainer.weights.items()})
+        return validate(trainer, batch)
+
+    monkeypatch.setattr(Trainer, "validate", spy)
+    train(sorted(demos.iterdir())[:2], tmp_path, Settings(steps=3, batch=8, validation=0.5))
+    shipped = weights(tmp_path)
+    assert all(torch.equal(weight, shipped[name]) for name, weight in scored[-1].items())
+
+
+def test_open_loop_masks_the_cameras_that_the_robot_lacks(load_golden, demos, tmp_path, monkeypatch):
+    monkeypatch.setattr("moh_ros.training.open_loop.MAX_CHUNKS", 2)
+    settings = Settings(init=str(load_golden("pi05_plain").bundle), mode="expert", steps=1, batch=1)
+    train([demos / "episode_0"], tmp_path / "model", settings)
+    (robot := tmp_path / "robot.yaml").write_text("base: sim\ncameras: {wrist: null}\nmasked_cameras: [wrist]")
+    assert evaluate(tmp_path / "model", [demos / "episode_1"], robot=str(robot), backend="torch").chunks == 2
 
 
 def test_folded_adapters_compute_what_was_trained():

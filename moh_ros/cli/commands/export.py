@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from moh_ros.cli.data_options import DataUnits, Joints, StateJoints, parse_data_options
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.tasks import instruction
 
@@ -21,6 +22,9 @@ def command(
     data: Annotated[list[Path] | None, Option(help="Bags, datasets or folders of them, to calibrate fp8 on.")] = None,
     robot: Annotated[str | None, Option(help="The robot file, if it masks cameras or the data lacks it.")] = None,
     task: Annotated[str | None, Option(help="A task's key or an instruction, in place of each episode's.")] = None,
+    joints: Joints = None,
+    state_joints: StateJoints = None,
+    units: DataUnits = None,
     samples: Annotated[int, Option(min=8, max=4096, help="Observations to use; a third are held out.")] = 96,
 ) -> None:
     """Export a model ahead of its first launch, or calibrate it for FP8."""
@@ -55,7 +59,9 @@ def command(
         from moh_ros.data.discovery import find_sources
         from moh_ros.training.quantization import calibrate
 
-        sources = find_sources([*data, *(more_data or ())], arm, task and instruction(task))
+        # Only the observations count here, so a failed rollout serves as well as any.
+        options = parse_data_options(joints, state_joints, units, True).for_model(bundle.manifest.embodiment)
+        sources = find_sources([*data, *(more_data or ())], arm, task and instruction(task), options)
         print(calibrate(bundle, codec, sources, backend, samples))
         print(f"Wrote {bundle.folder / CALIBRATION_FILE}")
     workload = make_workload(bundle, len(codec.cameras), precision)

@@ -42,7 +42,7 @@ def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -
     """The state and the action. Either both have dimensions, or neither."""
     state, action = (_vector(info, keys) for keys in (_STATE_KEYS, _ACTION_KEYS))
     joints, state_joints = options.joints, options.state_joints
-    if not state_joints and joints and (len(joints) == state.width or not state.names):
+    if not state_joints and joints and state.names in ((), action.names):
         state_joints = tuple(name.partition(":")[0] for name in joints)
     legacy = f"{LEGACY_PREFIX}shoulder_lift"
     is_legacy = legacy in action.names and not (info.is_like_so_arm or (robot and legacy in robot.model_names))
@@ -92,18 +92,28 @@ def _flatten(names: Any) -> list[str]:
     return [names] if isinstance(names, str) else []
 
 
+def _split(name: str) -> tuple[str, str]:
+    """The joint, and the quantity if the name ends in one."""
+    joint, _, suffix = name.replace(":", ".").rpartition(".")
+    return (joint, suffix) if joint and suffix in (*_QUANTITIES, *_FORCES) else (name, "")
+
+
 def _dimensions(
     vector: Vector, given: Sequence[str] | None, option: str, prefix: str, are_joints: bool
 ) -> list[Dimension | None]:
     """Names such as `elbow.pos` say what they are. Bare ones, less `prefix`, are positions if given or `are_joints`."""
     if given and len(given) != vector.width:
         raise MohError(f"{vector.key} has {vector.width} entries, so {option} needs as many names, not {len(given)}")
+    own = [_split(name)[0].removeprefix(LEGACY_PREFIX) for name in vector.names]
+    for place, joint in enumerate(_split(name)[0] for name in given or ()):
+        if joint in own and own[place] != joint:
+            raise MohError(f"{option} is in another order than the dataset's own names: {', '.join(vector.names)}")
     dimensions: list[Dimension | None] = []
     for name in given or vector.names:
-        joint, _, suffix = name.replace(":", ".").rpartition(".")
-        if name == _SKIP or (joint and suffix in _FORCES):
+        joint, suffix = _split(name)
+        if name == _SKIP or suffix in _FORCES:
             dimensions.append(None)
-        elif joint and suffix in _QUANTITIES:
+        elif suffix:
             dimensions.append(Dimension(joint=joint, quantity=_QUANTITIES[suffix]))
         elif are_joints or given:
             dimensions.append(Dimension(joint=name.removeprefix(prefix)))

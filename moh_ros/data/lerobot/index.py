@@ -9,7 +9,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,7 @@ class EpisodeEntry:
 def index_episodes(root: Path, info: DatasetInfo) -> list[EpisodeEntry]:
     rows, is_whole = read_episode_rows(root, info)
     counts, task_indices, failures = _scan_tables(root, info)
-    keys = [key for key, feature in info.features.items() if feature.dtype == "video" and feature.is_camera]
+    keys = [key for key in info.camera_keys if info.features[key].dtype == "video"]
     entries = [_listed_entry(root, info, row, counts[index], keys) for index, row in sorted(rows.items())]
     unlisted = sorted(set(counts) - set(rows))
     if is_whole and unlisted:  # They may have been struck out on purpose.
@@ -57,10 +57,10 @@ def index_episodes(root: Path, info: DatasetInfo) -> list[EpisodeEntry]:
         _end_at_next_clip(entries, key)
     for entry in entries:
         entry.task_indices, entry.failed = task_indices[entry.index], entry.index in failures
-    if len(entries) < info.total_episodes:
+    if len(entries) < (info.total_episodes or 0):
         _log.warning("%s: meta/info.json counts %d episodes, but %d are there", root, info.total_episodes, len(entries))
     if not entries:
-        raise MohError("it has no episode that can be read")
+        _log.warning("%s has no episode that can be read", root)
     return entries
 
 
@@ -121,12 +121,15 @@ def _locate(root: Path, info: DatasetInfo, template: str, row: Row, section: str
 
 
 def _follow_roll_overs(entries: list[EpisodeEntry], key: str, fps: float) -> None:
-    """Moves a clip that is listed at the start of a full file to the next file, whose first clip begins at its end."""
-    listed = [entry.clips for entry in entries if key in entry.clips]
-    for before, own, after in zip(listed, listed[1:], listed[2:], strict=False):
-        restarts = own[key].start == 0 and own[key].file == before[key].file != after[key].file
-        if restarts and abs(after[key].start - own[key].end) < 0.5 / fps:
-            own[key] = own[key]._replace(file=after[key].file)
+    """A clip that is listed at the start of a file that an earlier one began is really the first of the next file."""
+    listed, begun = [entry.clips for entry in entries if key in entry.clips], set()
+    for clips, following in zip_longest(listed, listed[1:]):
+        if clips[key].start == 0 and clips[key].file in begun:
+            own, after = clips.pop(key), following and following[key]
+            if after and after.file not in begun and abs(after.start - own.end) < 0.5 / fps:
+                clips[key] = own._replace(file=after.file)
+        if key in clips and clips[key].start == 0:
+            begun.add(clips[key].file)
 
 
 def _recover_clips(root: Path, info: DatasetInfo, entries: list[EpisodeEntry], key: str) -> None:

@@ -35,14 +35,6 @@ class DatasetFeature(Record):
     info: dict[str, Any] | None = None
     video_info: dict[str, Any] | None = None
 
-    @property
-    def is_camera(self) -> bool:
-        """A depth map is stored as a picture too, but is none."""
-        details = (self.info or {}) | (self.video_info or {})
-        return self.dtype in ("video", "image") and not (
-            details.get("is_depth_map") or details.get("video.is_depth_map")
-        )
-
 
 class DatasetInfo(Record):
     """`meta/info.json`."""
@@ -55,7 +47,7 @@ class DatasetInfo(Record):
     data_path: str = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path: str | None = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
     chunks_size: PositiveInt = 1000
-    total_episodes: int = 0
+    total_episodes: int | None = None
     robot_type: str | None = None
     splits: dict[str, Any] | None = None
     storage_format: str | None = None
@@ -64,6 +56,16 @@ class DatasetInfo(Record):
     def is_packed(self) -> bool:
         """Whether episodes share their tables and videos."""
         return self.codebase_version.startswith("v3")
+
+    @property
+    def camera_keys(self) -> list[str]:
+        """A depth map is stored as a picture too, but is none. Older datasets say so only by its name."""
+        keys = []
+        for key, feature in self.features.items():
+            details = (feature.info or {}) | (feature.video_info or {})
+            is_depth = details.get("is_depth_map") or details.get("video.is_depth_map") or key.endswith("depth")
+            keys += [key] * (feature.dtype in ("video", "image") and not is_depth)
+        return keys
 
     @property
     def is_like_so_arm(self) -> bool:

@@ -17,7 +17,7 @@ from moh_ros.data.images import decompress
 from moh_ros.data.lerobot.dimensions import Vector, read_vectors
 from moh_ros.data.lerobot.index import SUCCESS_KEYS, EpisodeEntry, index_episodes
 from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, read_info, read_tasks
-from moh_ros.data.lerobot.units import Conversion, find_conversion
+from moh_ros.data.lerobot.units import Conversion, FixedUnits, SoArmUnits, find_units
 from moh_ros.data.lerobot.video import read_frames
 from moh_ros.data.ranges import check_ranges
 from moh_ros.embodiment import Dimension, Embodiment
@@ -35,7 +35,7 @@ class _Schema:
     fps: float
     state: Vector
     action: Vector
-    conversion: Conversion
+    units: FixedUnits | SoArmUnits
     features: tuple[str, ...]
     camera_keys: dict[str, str]
     video_keys: tuple[str, ...]
@@ -118,9 +118,10 @@ class LeRobotSource:
                     "its actions lie near zero and far from the joints, so they are no positions; "
                     "if they are velocities, say so with --joints NAME:velocity,…"
                 )
+        conversion = schema.units.conversion(states)
         return (
-            _columns(states, schema.state, wanted.state, schema.conversion),
-            _columns(actions, schema.action, wanted.actions, schema.conversion),
+            _columns(states, schema.state, wanted.state, conversion),
+            _columns(actions, schema.action, wanted.actions, conversion),
         )
 
     def _frames(self, key: str, rows: pa.Table, times: np.ndarray, stack: ExitStack) -> Iterator[np.ndarray]:
@@ -163,13 +164,12 @@ def find_episodes(root: Path, robot: Robot | None, task: str | None, options: Da
         state, action = read_vectors(info, robot, options)
         cameras = {
             key.removeprefix("observation.").removeprefix("images.").removeprefix("image."): key
-            for key, feature in info.features.items()
-            if feature.is_camera
+            for key in info.camera_keys
         }
         layout = _layout(info, state, action, tuple(cameras), robot)
         entries = index_episodes(root, info)
         tables = sorted({file for entry in entries for file in entry.tables})
-        conversion = find_conversion(root, tables, state, info, robot, options.units)
+        units = find_units(root, tables, state, info, robot, options.units)
     except MohError as error:
         raise MohError(f"{root}: {error}") from None
     schema = _Schema(
@@ -177,7 +177,7 @@ def find_episodes(root: Path, robot: Robot | None, task: str | None, options: Da
         fps=info.fps,
         state=state,
         action=action,
-        conversion=conversion,
+        units=units,
         features=tuple(key for key in info.features if key not in _BOOKKEEPING),
         camera_keys=cameras,
         video_keys=tuple(key for key, feature in info.features.items() if feature.dtype == "video"),

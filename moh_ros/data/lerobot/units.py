@@ -13,6 +13,7 @@ encoder: a count is 360/4095 in degrees, and 200 over the calibrated range in th
 import logging
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +29,10 @@ Conversion = dict[str, tuple[float, float]]  # By joint, a gain and an offset. O
 _ARM = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll")
 _GRIPPER = "gripper"
 _LEGACY_TO_DEGREES = {"shoulder_lift": (-1.0, 90.0), "elbow_flex": (1.0, -90.0)}
+_MAX_DEGREES = 135  # Further than those two joints turn from their middle.
 _COUNTS = 4095  # In a turn.
 _MIN_COUNTS = 800  # In a joint's range: 70 degrees.
-_MIN_VALUES, _MAX_VALUES = 12, 256  # Distinct ones of a joint, from which its counts are told.
+_MIN_VALUES, _MAX_VALUES = 16, 256  # Distinct ones of a joint, from which its counts are told.
 _ASK = (
     "say what its values are with --units: degrees (LeRobot's use_degrees), normalized (-100 to 100), legacy (the "
     "calibration of before June 2025), robot (the driver's, such as radians) or model (to take them as they are)"
@@ -38,60 +40,98 @@ _ASK = (
 _log = logging.getLogger(__name__)
 
 
-def find_conversion(
-    root: Path, tables: Iterable[Path], state: Vector, info: DatasetInfo, robot: Robot | None, units: str | None
-) -> Conversion:
-    """To the model units of `robot`, or of the shipped so101 for its data. Raises if only `units` could tell."""
+@dataclass(frozen=True)
+class FixedUnits:
+    """The same conversion for every episode."""
+
+    fixed: Conversion = field(default_factory=dict)
+
+    def conversion(self, states: np.ndarray) -> Conversion:
+        return self.fixed
+
+
+@dataclass(frozen=True)
+class SoArmUnits:
+    """A dataset's convention, which an episode's own values overrule: datasets get merged, and arms recalibrated."""
+
+    joints: dict[str, Joint]
+    columns: dict[str, int]  # Of the arm's joints, in the state.
+    units: str
+    ranges: dict[str, float]
+
+    def conversion(self, states: np.ndarray) -> Conversion:
+        units, ranges = _tell_by_steps({name: _thin(states[:, column]) for name, column in self.columns.items()})
+        ranges |= self.ranges
+        return {
+            name: _convert(name, joint, units or self.units, ranges.get(name)) for name, joint in self.joints.items()
+        }
+
+
+def find_units(
+    root: Path, tables: Iterable[Path], state: Vector, info: DatasetInfo, robot: Robot | None, given: str | None
+) -> FixedUnits | SoArmUnits:
+    """To the model units of `robot`, or else of the shipped so101 for its data. Raises if only `given` could tell."""
     joints = dict(zip(robot.model_names, robot.joints.values(), strict=True)) if robot else {}
-    if units == "robot":
+    if given == "robot":
         if robot is None:
             raise MohError("--units robot needs the robot file, with --robot")
-        return {name: (joint.sign * joint.scale, joint.offset) for name, joint in joints.items()}
-    positions = {d.joint: column for column, d in enumerate(state.dimensions) if d and d.quantity == "position"}
-    roles = {name: role for name in positions for role in (*_ARM, _GRIPPER) if name.endswith(role)}
-    if not set(_ARM) <= set(roles.values()):
-        if units not in (None, "model"):
-            raise MohError(f"--units {units} is for the joints {', '.join(_ARM)}; others take model or robot")
-        return {}
-    if robot is None:
-        shipped = load_robot("so101").joints
-        joints = {name: shipped[role] for name, role in roles.items()}
-    arm = [name for name, role in roles.items() if role != _GRIPPER]
+        return FixedUnits({name: (joint.sign * joint.scale, joint.offset) for name, joint in joints.items()})
+    columns = {d.joint: i for i, d in enumerate(state.dimensions) if d and d.quantity == "position" and _role(d.joint)}
+    if not set(_ARM) <= set(map(_role, columns)):
+        if given not in (None, "model"):
+            raise MohError(f"--units {given} is for the joints {', '.join(_ARM)}; others take model or robot")
+        return FixedUnits()
+    shipped = load_robot("so101").joints
+    joints = {name: joints.get(name) or shipped[_role(name)] for name in columns}
+    arm = {name: column for name, column in columns.items() if _role(name) != _GRIPPER}
     # Such a robot file has its own account of the units: it names the old joints, or its driver gives no radians.
     has_own_units = any(name.startswith(LEGACY_PREFIX) or joints[name].max - joints[name].min > 20 for name in arm)
-    if units == "model" or (not units and (has_own_units or (info.is_like_so_arm and robot is None))):
-        return {}
-    if info.is_like_so_arm and not units:
+    if given == "model" or (not given and (has_own_units or (info.is_like_so_arm and robot is None))):
+        return FixedUnits()
+    if info.is_like_so_arm and not given:
         raise MohError(f"it was recorded on a {info.robot_type}. If the robot file is for that arm, {_ASK}")
-    values = _distinct_values(tables, state, {name: positions[name] for name in arm})
-    ranges = {name: counts * 180 / _COUNTS for name in arm if (counts := _calibrated_counts(values[name]))}
-    has_legacy_names = f"{LEGACY_PREFIX}shoulder_lift" in state.names and not info.is_like_so_arm
-    units, why = _tell_units(values, len(ranges), has_legacy_names, units)
+    values = _distinct_values(tables, state, arm)
+    (units, ranges), why = _tell_by_steps(values), "its values are whole counts of the encoders"
     if units is None:
-        return {}
+        has_legacy_names = f"{LEGACY_PREFIX}shoulder_lift" in state.names and not info.is_like_so_arm
+        units, why = (
+            ("legacy", f"its joints are named {LEGACY_PREFIX}*")
+            if has_legacy_names
+            else _tell_by_extremes(values, given)
+        )
+    if units is None:
+        return FixedUnits()
     if units == "normalized" and (guessed := [name for name in arm if name not in ranges]):
-        why += f". The files do not tell the calibrated range of {', '.join(guessed)}, so the robot file's stands in"
+        why += f". It tells no one calibrated range of {', '.join(guessed)}, so the robot file's may stand in"
     _log.info("%s: read as --units %s, since %s", root, units, why)
-    return {name: _convert(role, joints[name], units, ranges.get(name)) for name, role in roles.items()}
+    return SoArmUnits(joints, arm, units, ranges)
 
 
-def _tell_units(
-    values: dict[str, np.ndarray], calibrated: int, has_legacy_names: bool, given: str | None
-) -> tuple[str | None, str]:
+def _role(joint: str) -> str:
+    """Which of the arm's joints it is, under any prefix; empty if none."""
+    return next(filter(joint.endswith, (*_ARM, _GRIPPER)), "")
+
+
+def _tell_by_steps(values: dict[str, np.ndarray]) -> tuple[str | None, dict[str, float]]:
+    """The units that the joints' steps prove, if any, and half of each calibrated range that shows, in degrees."""
+    telling = list(filter(_is_telling, values.values()))
+    if len(telling) > len(values) / 2 and _are_whole(np.concatenate(telling) * _COUNTS / 180):
+        return "degrees", {}
+    ranges = {name: counts * 180 / _COUNTS for name, each in values.items() if (counts := _calibrated_counts(each))}
+    return "normalized" if len(ranges) > len(values) / 2 else None, ranges
+
+
+def _tell_by_extremes(values: dict[str, np.ndarray], given: str | None) -> tuple[str | None, str]:
     """The units and the reason. What the files prove goes before `given`, so that one run can mix datasets."""
     peaks = {name: np.abs(column).max(initial=0) for name, column in values.items()}
     widest = max(peaks, key=peaks.__getitem__)
-    in_degrees = sum(_is_telling(column) and bool(_are_whole(column * _COUNTS / 180)) for column in values.values())
-    if in_degrees > len(values) / 2:
-        return "degrees", f"its values are whole steps of 360/{_COUNTS}"
-    if calibrated > len(values) / 2:
-        return "normalized", "its values are whole steps from -100 to 100"
-    if has_legacy_names:
-        return "legacy", f"its joints are named {LEGACY_PREFIX}*"
+    beyond = [name for name, peak in peaks.items() if _role(name) in _LEGACY_TO_DEGREES and peak > _MAX_DEGREES]
+    if beyond and not given:
+        raise MohError(f"{beyond[0]} reaches {peaks[beyond[0]]:.0f}, which is out of range for degrees; {_ASK}")
     if peaks[widest] > 100.001 and given != "legacy":
         return "degrees", f"{widest} passes 100"
     if given:
-        return given, "--units says so"
+        return given, "that was given"
     if peaks[widest] == 100:
         return "normalized", f"{widest} stops at exactly 100"
     if peaks[widest] < 1:  # Here the conventions agree to within a degree.
@@ -99,10 +139,10 @@ def _tell_units(
     raise MohError(f"LeRobot records this arm in several units under the same names, and its files do not tell; {_ASK}")
 
 
-def _convert(role: str, joint: Joint, units: str, calibrated_degrees: float | None) -> tuple[float, float]:
+def _convert(name: str, joint: Joint, units: str, calibrated_degrees: float | None) -> tuple[float, float]:
     """`calibrated_degrees` is half of the range that the dataset's arm had."""
     low, high = sorted(joint.sign * joint.scale * bound + joint.offset for bound in (joint.min, joint.max))
-    per_degree = math.radians(joint.scale)
+    role, per_degree = _role(name), math.radians(joint.scale)
     if role == _GRIPPER:
         return (1.0, 0.0) if np.allclose((low, high), (0, 100), atol=1) else ((high - low) / 100, low)
     if units == "normalized":
@@ -112,7 +152,7 @@ def _convert(role: str, joint: Joint, units: str, calibrated_degrees: float | No
 
 
 def _distinct_values(tables: Iterable[Path], state: Vector, columns: dict[str, int]) -> dict[str, np.ndarray]:
-    """Some of each joint's measured values, with the least and the greatest. The actions are another arm's."""
+    """Some of each joint's measured values. The actions are another arm's."""
     values = dict.fromkeys(columns, np.empty(0))
     for file in tables:
         try:
@@ -120,9 +160,14 @@ def _distinct_values(tables: Iterable[Path], state: Vector, columns: dict[str, i
         except (*TABLE_DAMAGE, ValueError, TypeError):  # Its episodes are named when they are read.
             continue
         for name, column in columns.items():
-            pool = np.union1d(values[name], rows[np.isfinite(rows[:, column]), column])
-            values[name] = pool[np.linspace(0, len(pool) - 1, min(len(pool), _MAX_VALUES)).round().astype(int)]
+            values[name] = _thin(np.concatenate([values[name], rows[:, column]]))
     return values
+
+
+def _thin(values: np.ndarray) -> np.ndarray:
+    """Up to `_MAX_VALUES` distinct ones, with the least and the greatest."""
+    pool = np.unique(values[np.isfinite(values)]).astype(float)
+    return pool[np.linspace(0, len(pool) - 1, min(len(pool), _MAX_VALUES)).round().astype(int)]
 
 
 def _calibrated_counts(values: np.ndarray) -> int | None:

@@ -15,7 +15,9 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
 from moh_ros.control.robot import load_robot
+from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import read_bag, read_text
+from moh_ros.errors import MohError
 from moh_ros.ros import protocol
 from moh_ros.ros.bringup.arguments import REFUSED
 from moh_ros.ros.main import NODES
@@ -38,6 +40,11 @@ def children(launcher):
 def ended(ros, process):
     ros.until(lambda: process.poll() is not None)
     return process.returncode
+
+
+def episode_of(bag):
+    source = BagSource(bag)
+    return source.read(source.layout(), lambda _: None)
 
 
 def moving(commands):
@@ -91,6 +98,8 @@ def test_a_signal_in_mid_motion_gives_a_limited_stop_a_whole_bag_and_a_clean_exi
     assert ("consensus.ratio", 1.4) in [(change.name, change.value.double_value) for change in changes]
     last = protocol.decode_status(list(read_bag(bag, [protocol.STATUS]))[-1].parse())
     assert not last.state.in_rollout and not last.braking
+    with pytest.raises(MohError, match=r"cut short by the end of the launch|had a fault"):
+        episode_of(bag)
 
 
 def test_the_others_stay_up_when_the_policy_dies_and_all_end_with_the_launcher(ros, bundle):
