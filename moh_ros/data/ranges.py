@@ -2,12 +2,17 @@
 
 import numpy as np
 
-from moh_ros.control.robot import Robot
+from moh_ros.control.robot import Joint, Robot
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 
 _NEGLIGIBLE, _STILL = 0.002, 0.01  # Of a joint's range.
 _ADVICE = "check the robot file and, for a LeRobot dataset, --units"
+
+
+def model_range(joint: Joint) -> list[float]:
+    """Its least and greatest position in the model's units."""
+    return sorted(joint.sign * joint.scale * bound + joint.offset for bound in (joint.min, joint.max))
 
 
 def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actions: np.ndarray) -> list[str]:
@@ -26,7 +31,7 @@ def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actio
             joint = robot.joints[name]
             excess, span = np.maximum(joint.min - positions, positions - joint.max), joint.max - joint.min
             moves |= bool(np.ptp(positions) > _STILL * span)
-            low, high = sorted(joint.sign * joint.scale * bound + joint.offset for bound in (joint.min, joint.max))
+            low, high = model_range(joint)
             valid = f"its range of {low:.4g} to {high:.4g}"
             if excess.max() > (span / 2 if grippers[name] else tolerances[name]):
                 faults[name] = f"{name} reaches {values[excess.argmax(), column]:.4g}, out of {valid}"

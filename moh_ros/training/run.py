@@ -65,7 +65,7 @@ def train(data: Sequence[Path], out: Path, settings: Settings) -> dict[str, Any]
         dataset = load_dataset(sources, layout, config.vision.image_size, cache, settings.workers, resize)
         try:
             summary = _fit(dataset, config, init, out, settings, mode, recipe, processes)
-        except torch.OutOfMemoryError:
+        except torch.cuda.OutOfMemoryError:
             fix = "lower --batch" + (", or use --mode lora" if init and mode == "whole" else "")
             raise MohError(f"the GPU's memory ran out with --mode {mode} and a batch of {batch}; {fix}") from None
         if processes.is_main_process and settings.cache is None:

@@ -324,3 +324,11 @@ def test_each_convention_of_the_so_arm_becomes_degrees(tmp_path, robot, poses, n
 def test_units_that_the_files_leave_open_are_asked_for(tmp_path, poses, fields, words):
     with pytest.raises(MohError, match=f"{words}.*--units"):
         so_arm_actions(write_so_arm(tmp_path, poses, **fields), "so101")
+
+
+@pytest.mark.parametrize("poses", [NORMALIZED, np.radians(DEGREES)], ids=["normalized", "radians"])
+def test_a_robot_file_whose_model_sees_radians_gets_radians(tmp_path, poses):
+    joints = {name: {"scale": 1} for name in SO101[:5]}
+    (robot := tmp_path / "arm.yaml").write_text(json.dumps({"base": "so101", "groups": {"arm": {"joints": joints}}}))
+    actions = so_arm_actions(write_so_arm(tmp_path / "data", poses), robot)
+    assert actions[..., :5] == pytest.approx(np.radians(DEGREES), abs=1e-5)

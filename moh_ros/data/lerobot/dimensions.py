@@ -9,7 +9,7 @@ from moh_ros.control.robot import Robot
 from moh_ros.data.episodes import DataOptions
 from moh_ros.data.lerobot.metadata import DatasetInfo
 from moh_ros.embodiment import Dimension, Quantity
-from moh_ros.errors import MohError
+from moh_ros.errors import MohError, UnknownNameError
 
 LEGACY_PREFIX = "main_"
 
@@ -115,6 +115,8 @@ def _dimensions(
             dimensions.append(None)
         elif suffix:
             dimensions.append(Dimension(joint=joint, quantity=_QUANTITIES[suffix]))
+        elif given and ":" in name:
+            raise UnknownNameError("quantity", name.rpartition(":")[2], ("position", "velocity"))
         elif are_joints or given:
             dimensions.append(Dimension(joint=name.removeprefix(prefix)))
         else:

@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 from moh_ros.control.robot import Joint, Robot, load_robot
 from moh_ros.data.lerobot.dimensions import LEGACY_PREFIX, Vector
 from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo
+from moh_ros.data.ranges import model_range
 from moh_ros.errors import MohError
 
 Conversion = dict[str, tuple[float, float]]  # By joint, a gain and an offset. Other joints stay as they are.
@@ -91,6 +92,8 @@ def find_units(
     if info.is_like_so_arm and not given:
         raise MohError(f"it was recorded on a {info.robot_type}. If the robot file is for that arm, {_ASK}")
     values = _distinct_values(tables, state, arm)
+    if not given and all(joints[name].scale == 1 and np.all(np.abs(values[name]) < 2 * math.pi) for name in arm):
+        return FixedUnits()  # Radians, for a model in radians.
     (units, ranges), why = _tell_by_steps(values), "its values are whole counts of the encoders"
     if units is None:
         has_legacy_names = f"{LEGACY_PREFIX}shoulder_lift" in state.names and not info.is_like_so_arm
@@ -102,7 +105,7 @@ def find_units(
     if units is None:
         return FixedUnits()
     if units == "normalized" and (guessed := [name for name in arm if name not in ranges]):
-        why += f". It tells no one calibrated range of {', '.join(guessed)}, so the robot file's may stand in"
+        why += f". Where the calibrated range of {', '.join(guessed)} does not show, the robot file's stands in"
     _log.info("%s: read as --units %s, since %s", root, units, why)
     return SoArmUnits(joints, arm, units, ranges)
 
@@ -141,7 +144,7 @@ def _tell_by_extremes(values: dict[str, np.ndarray], given: str | None) -> tuple
 
 def _convert(name: str, joint: Joint, units: str, calibrated_degrees: float | None) -> tuple[float, float]:
     """`calibrated_degrees` is half of the range that the dataset's arm had."""
-    low, high = sorted(joint.sign * joint.scale * bound + joint.offset for bound in (joint.min, joint.max))
+    low, high = model_range(joint)
     role, per_degree = _role(name), math.radians(joint.scale)
     if role == _GRIPPER:
         return (1.0, 0.0) if np.allclose((low, high), (0, 100), atol=1) else ((high - low) / 100, low)

@@ -19,7 +19,9 @@ from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import read_bag, read_text
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol
-from moh_ros.ros.bringup.arguments import REFUSED
+from moh_ros.ros.bringup import launcher as bringup
+from moh_ros.ros.bringup.arguments import LOST_RECORDING, REFUSED
+from moh_ros.ros.bringup.plan import Process
 from moh_ros.ros.main import NODES
 from moh_ros.ros.node import LATCHED
 
@@ -145,3 +147,10 @@ def test_ros2_launch_runs_an_episode_and_refuses_a_wrong_task(ros):
     refused = subprocess.run([*command, "task:=juggle"], capture_output=True, text=True, timeout=120)
     assert refused.returncode and "pour the milk" in refused.stdout + refused.stderr
     assert subprocess.run([*command, "task:=pour_milk"], timeout=300).returncode == 0
+
+
+def test_a_lost_recording_fails_a_launch_whose_episodes_succeeded(monkeypatch):
+    scripts = {"moh_recorder": f"exit {LOST_RECORDING}", "moh_sim": "sleep 0.3"}
+    monkeypatch.setattr(bringup, "SIGNALS", ())
+    monkeypatch.setattr(bringup, "start", lambda process: subprocess.Popen(["sh", "-c", scripts[process.node]]))
+    assert bringup.run([Process(node, "", {}) for node in scripts]) == LOST_RECORDING
