@@ -54,15 +54,15 @@ class CudaBackend:
             raise MohError(f"fp8 on the cuda back end needs its kernels, but {obstacle}")
         if obstacle:
             log.warning("cuda runs torch's slower operations in %s, as %s", self.precision, obstacle)
-        fused, rounded = kernels and not obstacle, self.precision != "float32"
-        if fused:
+        self._fused, rounded = kernels and not obstacle, self.precision != "float32"
+        if self._fused:
             from moh_ros.backends.kernels.card import Card
 
             self.sampler = fused_sampler(workload.model, workload.input_ranges, Card.current())
         else:
             self.sampler = plain_sampler(workload.model, dtype=torch.bfloat16 if rounded else None)
             self.sampler.ops = AutocastOps()
-        autocast = rounded and not fused
+        autocast = rounded and not self._fused
         self._arithmetic = partial(torch.autocast, "cuda", torch.bfloat16, enabled=autocast, cache_enabled=False)
         side = torch.cuda.Stream()
 
@@ -77,7 +77,11 @@ class CudaBackend:
         return self.replay.run(inputs)
 
     def prefix_cache(self) -> NDArray[np.float32]:
-        return self.replay.prefix_cache()
+        cache = self.replay.prefix_cache()
+        if not self._fused:
+            return cache
+        keys, values = np.split(cache, 2, -1)  # The kernels keep the two entries of each RoPE pair side by side.
+        return np.concatenate([keys[..., ::2], keys[..., 1::2], values], -1)
 
     @torch.inference_mode()
     def stage_ms(self, inputs: Inputs) -> dict[str, float]:

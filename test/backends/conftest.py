@@ -1,12 +1,15 @@
 import ctypes
 import weakref
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from moh_ros.backends import engines, gpu, tensorrt
+from moh_ros.backends import cuda, engines, gpu, replay, tensorrt
 from moh_ros.backends.base import Outputs, Workload
 from moh_ros.backends.cache import Cache
 from moh_ros.backends.proof import probe
@@ -151,11 +154,6 @@ class StandInReplay:
 
 
 @pytest.fixture
-def stand_in_replay():
-    return StandInReplay
-
-
-@pytest.fixture
 def open_with_stand_ins(monkeypatch):
     """Opens the `tensorrt` back end with host memory for the GPU's. Gives it, and the stand-in runtime."""
     trt = pytest.importorskip("tensorrt_rtx")
@@ -202,3 +200,22 @@ def pretend_gpu(monkeypatch):
         monkeypatch.setattr(gpu, "_host_bytes", lambda *_: host)
 
     return pretend
+
+
+@pytest.fixture
+def cuda_on_the_cpu(monkeypatch):
+    """Runs the `cuda` back end's own code in host memory: a graph's replay calls its work again, on one stream."""
+    if torch.cuda.is_available():
+        pytest.skip("with a GPU, the real graphs run")
+    autocast = torch.autocast
+    monkeypatch.setattr(torch, "autocast", lambda device, *args, **options: autocast("cpu", *args, **options))
+    for name, make in {"zeros": torch.zeros, "ones": torch.ones}.items():
+        monkeypatch.setattr(torch, name, lambda *args, make=make, device=None, **options: make(*args, **options))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
+    for name in ("Stream", "current_stream", "graph_pool_handle", "synchronize"):
+        monkeypatch.setattr(torch.cuda, name, Mock())
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(replay, "capture", lambda work, pool: SimpleNamespace(replay=torch.inference_mode()(work)))
+    monkeypatch.setattr(cuda, "plain_sampler", partial(cuda.plain_sampler, device="cpu"))
+    # Triton's interpreter has no bfloat16.
+    monkeypatch.setattr(cuda, "fused_sampler", partial(cuda.fused_sampler, device="cpu", dtype=torch.float16))

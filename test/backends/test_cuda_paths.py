@@ -2,13 +2,11 @@
 
 import sys
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 
 from moh_ros import MohError
-from moh_ros.backends import cuda
 from moh_ros.backends.choice import open_backend
 
 
@@ -26,25 +24,11 @@ def old_triton(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
 
 
-@pytest.fixture
-def on_the_cpu(monkeypatch, stand_in_replay):
-    def in_turn(sampler, inputs, side):
-        prefix = sampler.prefix(*inputs[:3])
-        return sampler.actions(prefix, *inputs[3:]), torch.cat(prefix.cache)
-
-    autocast = torch.autocast
-    monkeypatch.setattr(torch, "autocast", lambda device, *args, **options: autocast("cpu", *args, **options))
-    monkeypatch.setattr(torch.cuda, "Stream", object)
-    monkeypatch.setattr(cuda, "plain_sampler", partial(cuda.plain_sampler, device="cpu"))
-    monkeypatch.setattr(cuda, "overlapped", in_turn)
-    monkeypatch.setattr(cuda, "Replay", stand_in_replay)
-
-
 @pytest.mark.parametrize(
     ("capability", "precision", "reason"), [((8, 6), "bf16", "Triton 3.4"), ((7, 5), "float32", "no bfloat16")]
 )
 def test_an_old_triton_or_card_gets_torchs_own_operations(
-    workload, old_triton, on_the_cpu, pretend_gpu, caplog, capability, precision, reason
+    workload, old_triton, cuda_on_the_cpu, pretend_gpu, caplog, capability, precision, reason
 ):
     pretend_gpu(capability)
     assert open_backend("cuda", workload).precision == precision

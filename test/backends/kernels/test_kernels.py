@@ -7,8 +7,10 @@ import torch
 
 pytest.importorskip("triton")
 
+from moh_ros.backends.choice import open_backend
 from moh_ros.backends.cuda import fused_sampler
 from moh_ros.backends.kernels.card import LIBRARY, Card, Tile
+from moh_ros.backends.kernels.ops import FusedOps
 from moh_ros.model.config import ModelConfig
 from moh_ros.model.ops import Norm, Ops
 from moh_ros.model.random_weights import random_model
@@ -156,3 +158,10 @@ def test_whole_model(seed, options):
     got, wanted = case.fused(*(tensor.to(DEVICE) for tensor in inputs)), Sampler(case.model)(*inputs)
     for name in ("fused", "gate_weights"):
         near(getattr(got, name), getattr(wanted, name), 0.08 if options.get("fp8") else TOLERANCE)
+
+
+def test_the_back_end_passes_its_check_with_the_kernels(tiny_workload, cuda_on_the_cpu, pretend_gpu, monkeypatch):
+    workload = tiny_workload("pi05", 2, horizons=(2, 5), denoising_steps=1, max_prompt_tokens=20)
+    pretend_gpu()
+    monkeypatch.setattr(Card, "current", lambda: Card(80, 1))
+    assert isinstance(open_backend("cuda", workload).sampler.ops, FusedOps)
