@@ -9,7 +9,7 @@ from moh_ros.embodiment import Dimension
 from moh_ros.errors import MohError
 
 if TYPE_CHECKING:
-    from moh_ros.control.robot import Robot
+    from moh_ros.control.robot import Joint, Robot
 
 
 class Units:
@@ -39,3 +39,8 @@ class Units:
 
     def to_robot(self, values: ArrayLike) -> NDArray[np.float64]:
         return (np.asarray(values, dtype=float) - self._offset) / self._gain
+
+
+def model_range(joint: "Joint") -> list[float]:
+    """Its least and greatest position in the model's units."""
+    return sorted(joint.sign * joint.scale * bound + joint.offset for bound in (joint.min, joint.max))

@@ -2,17 +2,13 @@
 
 import numpy as np
 
-from moh_ros.control.robot import Joint, Robot
+from moh_ros.control.robot import Robot
+from moh_ros.control.units import model_range
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 
 _NEGLIGIBLE, _STILL = 0.002, 0.01  # Of a joint's range.
 _ADVICE = "check the robot file and, for a LeRobot dataset, --units"
-
-
-def model_range(joint: Joint) -> list[float]:
-    """Its least and greatest position in the model's units."""
-    return sorted(joint.sign * joint.scale * bound + joint.offset for bound in (joint.min, joint.max))
 
 
 def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actions: np.ndarray) -> list[str]:

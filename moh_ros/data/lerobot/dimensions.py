@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from moh_ros.control.robot import Robot
+from moh_ros.control.so_arm import LEGACY_PREFIX
 from moh_ros.data.episodes import DataOptions
 from moh_ros.data.lerobot.metadata import DatasetInfo
 from moh_ros.embodiment import Dimension, Quantity
 from moh_ros.errors import MohError, UnknownNameError
-
-LEGACY_PREFIX = "main_"
 
 _STATE_KEYS, _ACTION_KEYS = ("observation.state", "state"), ("action", "actions")
 _QUANTITIES: dict[str, Quantity] = {"pos": "position", "vel": "velocity"}
