@@ -1,6 +1,7 @@
 """Each chunk, with what the policy published about it on other topics."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,8 +47,8 @@ class Chunks:
     def __init__(self, events: Events) -> None:
         self._events = events
         self._chunks: list[Chunk] = []
-        self._timings: dict[Request, tuple[float, float]] = {}
-        self._parts: dict[str, list[tuple[float, Any]]] = {"disagreement": [], "threshold": [], "gate_weights": []}
+        self._by_token: dict[Request, dict[str, Any]] = defaultdict(dict)
+        self._by_time: dict[str, list[tuple[float, Any]]] = defaultdict(list)
 
     def add_chunk(self, entry: Entry, now: float) -> None:
         message, info = entry.parse(), self._events.info
@@ -58,39 +59,47 @@ class Chunks:
     def add_inference(self, entry: Entry, _: float) -> None:
         message = entry.parse()
         values = {pair.key: pair.value for status in message.status for pair in status.values}
-        request = protocol.decode_request(message.header)
-        self._timings[request] = float(values.get("model_ms", "nan")), float(values.get("latency_ms", "nan"))
-
-    def add_disagreement(self, entry: Entry, now: float) -> None:
-        self._parts["disagreement"].append((now, _array(entry, 1)))
+        numbers = {key: float(values[key]) for key in ("model_ms", "latency_ms", "threshold") if key in values}
+        self._by_token[protocol.decode_request(message.header)].update(numbers)
 
     def add_threshold(self, entry: Entry, now: float) -> None:
-        self._parts["threshold"].append((now, float(entry.parse().data)))
+        self._by_time["threshold"].append((now, float(entry.parse().data)))
 
-    def add_gate_weights(self, entry: Entry, now: float) -> None:
-        weights = _array(entry, 2).astype(np.float32)
-        self._parts["gate_weights"].append((now, weights if weights.shape[1] > 1 else None))  # One horizon has no gate.
+    def add_array(self, name: str, dimensions: int, entry: Entry, now: float) -> None:
+        message = entry.parse()
+        shape = [dimension.size for dimension in message.layout.dim]
+        if len(shape) != dimensions or not 0 < math.prod(shape) == len(message.data):
+            raise MohError(f"the layout {shape} does not fit its {len(message.data)} values")
+        if shape[1:] == [1]:  # One horizon has no gate.
+            return
+        values = message.data.reshape(shape).astype(np.float32 if name == "gate_weights" else float)
+        if token := message.layout.dim[0].label.partition(" ")[2]:
+            self._by_token[protocol.parse_token(token)][name] = values
+        else:
+            self._by_time[name].append((now, values))
 
     def assemble(self) -> list[Chunk]:
         chunks = self._chunks
         if not chunks:
             return []
         usual_age = float(np.median([chunk.age_ms for chunk in chunks]))
-        if chunks[0].age_ms > usual_age + 1e3 * _APART and chunks[0].request not in self._timings:
+        if chunks[0].age_ms > usual_age + 1e3 * _APART and chunks[0].request not in self._by_token:
             chunks = chunks[1:]  # The topic is latched, so this one is from before the recording.
         for chunk in chunks:
-            chunk.model_ms, chunk.latency_ms = self._timings.get(chunk.request, (math.nan, math.nan))
+            vars(chunk).update(self._by_token.get(chunk.request, {}))
             if not 0 < usual_age < 5e3:  # The camera's clock is not the recorder's.
                 chunk.age_ms = math.nan
+        if any("threshold" in values for values in self._by_token.values()):
+            return chunks
         times = np.array([chunk.time for chunk in chunks])
-        for name, parts in self._parts.items():
+        for name, parts in self._by_time.items():
             for part, owner in match(times, np.array([time for time, _ in parts])).items():
                 setattr(chunks[owner], name, parts[part][1])
         return chunks
 
 
 def match(owners: np.ndarray, parts: np.ndarray) -> dict[int, int]:
-    """Which owner each part belongs to, by their times of arrival; for messages that have no header.
+    """Which owner each part belongs to, by their times of arrival; for bags whose messages carry no token.
 
     Order alone fails once a message is lost, and time alone when a stalled recorder gets several at once. So the
     nearest in time gives an offset between the two counts, and each owner takes the one that its neighbours share.
@@ -103,11 +112,3 @@ def match(owners: np.ndarray, parts: np.ndarray) -> dict[int, int]:
     claims = enumerate((counts + np.median(windows, axis=1).astype(int)).tolist())
     pairs = [(abs(parts[part] - owners[owner]), part, owner) for owner, part in claims if 0 <= part < len(parts)]
     return {part: owner for distance, part, owner in sorted(pairs, reverse=True) if distance < _APART}
-
-
-def _array(entry: Entry, dimensions: int) -> np.ndarray:
-    message = entry.parse()
-    shape = [dimension.size for dimension in message.layout.dim]
-    if len(shape) != dimensions or not 0 < math.prod(shape) == len(message.data):
-        raise MohError(f"the layout {shape} does not fit its {len(message.data)} values")
-    return message.data.reshape(shape).copy()

@@ -122,9 +122,9 @@ def _wire(
     yield protocol.COMMAND, motion.dry_run.add
     yield protocol.CHUNK, chunks.add_chunk
     yield topics.INFERENCE, chunks.add_inference
-    yield topics.DISAGREEMENT, chunks.add_disagreement
+    yield topics.DISAGREEMENT, partial(chunks.add_array, "disagreement", 1)
     yield topics.THRESHOLD, chunks.add_threshold
-    yield topics.GATE_WEIGHTS, chunks.add_gate_weights
+    yield topics.GATE_WEIGHTS, partial(chunks.add_array, "gate_weights", 2)
     yield protocol.STATUS, events.add_status
     yield topics.OUTCOME, events.add_outcome
     yield TASK_TOPIC, events.add_task

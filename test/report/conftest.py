@@ -24,8 +24,8 @@ def ns(seconds):
     return START + round(seconds * 1e9)
 
 
-def array(values):
-    sizes = [build("std_msgs/msg/MultiArrayDimension", label="", size=size, stride=0) for size in values.shape]
+def array(values, label):
+    sizes = [build("std_msgs/msg/MultiArrayDimension", label=label, size=size, stride=0) for size in values.shape]
     message = messages.command(values.ravel())
     message.layout.dim = sizes
     return message
@@ -88,8 +88,11 @@ class Script:
         event = build("rcl_interfaces/msg/ParameterEvent", stamp=messages.header(0).stamp, node=node, **lists)
         self.add("/parameter_events", seconds, event)
 
-    def infer(self, now, count):
-        """Chunks at 20 steps a second, each asked for one step early. Returns when the next would come."""
+    def infer(self, now, count, tokens=True):
+        """Chunks at 20 steps a second, each asked for one step early. Returns when the next would come.
+
+        Without `tokens`, only the chunk and `moh/inference` carry one, as in older bags.
+        """
         for _ in range(count):
             serial = len(self.cuts) + 1
             disagreement = 1 + np.arange(30) * np.random.default_rng(serial).uniform(0, 0.08)
@@ -97,12 +100,13 @@ class Script:
             header = messages.header(ns(now - 0.03), format_token(Request("r", serial, self._step, 100 + now)))
             points = [self.point([0, 0], (step + 1) / 20) for step in range(steps)]
             gate = (np.arange(30)[:, None] < HORIZONS) * 1.0
-            report = [diagnostic("inference", model_ms=10, latency_ms=12)]
+            label, extra = (f"step {header.frame_id}", {"threshold": threshold}) if tokens else ("step", {})
+            report = [diagnostic("inference", model_ms=10, latency_ms=12, **extra)]
             parts = {
                 "chunk": self.trajectory(header, self.robot.joint_names, points),
-                "disagreement": array(disagreement),
+                "disagreement": array(disagreement, label),
                 "threshold": build("std_msgs/msg/Float64", data=threshold),
-                "gate_weights": array(gate / gate.sum(1, keepdims=True)),
+                "gate_weights": array(gate / gate.sum(1, keepdims=True), label),
                 "inference": build("diagnostic_msgs/msg/DiagnosticArray", header=header, status=report),
             }
             for order, (name, message) in enumerate(parts.items()):

@@ -20,7 +20,18 @@ def test_messages_that_a_stalled_recorder_gets_at_once_keep_their_order():
     assert match(owners, parts) == {index: index for index in range(30)}
 
 
-def test_each_chunk_gets_its_own_disagreement_threshold_and_latency(rollout):
+def test_the_token_finds_the_chunk_of_a_message_that_is_late(rollout):
+    late = ("moh/disagreement", "moh/threshold", "moh/gate_weights", "moh/inference")
+    rollout.log = [(topic, time + 2 * 10**9 * (topic in late), message) for topic, time, message in rollout.log]
+    for chunk, disagreement in zip(read_run(rollout.write()).chunks, rollout.disagreements, strict=True):
+        assert (chunk.disagreement == disagreement).all() and chunk.gate_weights.shape == (30, 10)
+        assert chunk.threshold == 1.1 * disagreement[:5].mean()
+
+
+@pytest.mark.parametrize("tokens", [True, False])
+def test_each_chunk_gets_its_own_disagreement_threshold_and_latency(script, tokens):
+    rollout = script().move(6).tune(0)
+    rollout.infer(0.2, 12, tokens)
     rollout.drop("moh/disagreement", 0.1, 0.3)
     first, *others = read_run(rollout.write()).chunks
     assert first.disagreement is None and [chunk.steps for chunk in others] == rollout.cuts[1:]

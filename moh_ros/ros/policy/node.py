@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from std_msgs.msg import Float64, Float64MultiArray, Header, MultiArrayDimension, String
+from diagnostic_msgs.msg import DiagnosticStatus
+from std_msgs.msg import Header, String
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.messages import Request, Steps
@@ -18,12 +18,13 @@ from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observation, Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import default_min_horizons
-from moh_ros.ros import protocol, topics
-from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode, key_values
+from moh_ros.ros import protocol
+from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Inputs, loss_advice
 from moh_ros.ros.policy.pairing import Pairing
 from moh_ros.ros.policy.settings import PolicySettings
+from moh_ros.ros.policy.telemetry import TelemetryPublisher
 from moh_ros.tasks import instruction
 
 if TYPE_CHECKING:
@@ -49,10 +50,7 @@ class PolicyNode(MohNode):
 
         self._chunks = self.create_publisher(JointTrajectory, protocol.CHUNK, LATCHED)
         self._holds = self.create_publisher(DiagnosticStatus, protocol.HOLD, 10)
-        self._disagreement = self.create_publisher(Float64MultiArray, topics.DISAGREEMENT, 10)
-        self._threshold = self.create_publisher(Float64, topics.THRESHOLD, 10)
-        self._gate_weights = self.create_publisher(Float64MultiArray, topics.GATE_WEIGHTS, 10)
-        self._inference = self.create_publisher(DiagnosticArray, topics.INFERENCE, 10)
+        self._telemetry = TelemetryPublisher(self)
         self._texts = {
             name: self.create_publisher(String, name, LATCHED) for name in (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC)
         }
@@ -202,22 +200,10 @@ class PolicyNode(MohNode):
             "model_ms": 1e3 * model_seconds,
             "latency_ms": 1e3 * (time.monotonic() - self._began),
         }
-        self._disagreement.publish(_array(chunk.disagreement, "step"))
-        self._threshold.publish(Float64(data=threshold))
-        self._gate_weights.publish(_array(chunk.gate_weights, "step", "horizon"))
         stamps = {f"{name}_stamp_ns": stamp for name, stamp in observation.stamps.items()}
-        report = DiagnosticStatus(name="inference", values=key_values({**self._latest, **stamps}))
-        self._inference.publish(DiagnosticArray(header=message.header, status=[report]))
+        details = {**self._latest, **stamps}
+        self._telemetry.publish(message.header, chunk.disagreement, threshold, chunk.gate_weights, details)
 
 
 def _name(request: Request) -> tuple[str, int]:
     return request.rollout, request.serial
-
-
-def _array(values: np.ndarray, *labels: str) -> Float64MultiArray:
-    message = Float64MultiArray(data=values.ravel().tolist())
-    message.layout.dim = [
-        MultiArrayDimension(label=label, size=values.shape[axis], stride=math.prod(values.shape[axis:]))
-        for axis, label in enumerate(labels)
-    ]
-    return message

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 from builtin_interfaces.msg import Time
-from diagnostic_msgs.msg import DiagnosticStatus
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Float64, Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
@@ -59,15 +59,20 @@ def test_publishers_that_start_late_are_heard_and_each_request_is_answered_once(
     disagreement = ros.collect(Float64MultiArray, topics.DISAGREEMENT)
     thresholds = ros.collect(Float64, topics.THRESHOLD)
     gates = ros.collect(Float64MultiArray, topics.GATE_WEIGHTS)
+    inferences = ros.collect(DiagnosticArray, topics.INFERENCE)
     sensors = make_sensors(qos)
     steps = asker.ask()
     ros.spin(0.3)
-    ros.until(lambda: len(gates) == len(thresholds) == len(disagreement) == len(asker.chunks))
+    ros.until(lambda: len(gates) == len(thresholds) == len(disagreement) == len(inferences) == len(asker.chunks))
     assert len(asker.answers()) == 1 and steps.joint_names == sensors.robot.joint_names
     assert steps.values[:5, 0] == pytest.approx(sensors.pose["joint1"] + 0.01 * np.arange(1, 6), abs=0.01)
     assert thresholds[-1].data == pytest.approx(1.1 * np.mean(disagreement[-1].data[:5]))
     weights = np.reshape(gates[-1].data, [dimension.size for dimension in gates[-1].layout.dim])
     assert weights.shape == (30, 10) and weights.sum(1) == pytest.approx(1)
+    token = asker.chunks[-1].header.frame_id
+    assert inferences[-1].header.frame_id == token
+    assert disagreement[-1].layout.dim[0].label == gates[-1].layout.dim[0].label == f"step {token}"
+    assert {pair.key: float(pair.value) for pair in inferences[-1].status[0].values}["threshold"] == thresholds[-1].data
 
 
 def test_parameters_take_effect_from_the_next_chunk_or_are_refused(ros, asker, make_sensors):
