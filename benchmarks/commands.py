@@ -35,12 +35,12 @@ def write_checkpoint(folder: Path, size: int) -> None:
     from safetensors.torch import save_file
     from sentencepiece import SentencePieceTrainer
 
+    from moh_ros.importers.weight_map import WeightMap
     from moh_ros.model.config import preset
-    from moh_ros.policy.checkpoints.names import Recipes
 
     stacks = {name: {"width": 256, "depth": 2 * size, "mlp_width": 1536} for name in ("vision", "backbone", "expert")}
     stacks["vision"]["kind"] = "siglip"
-    shapes = Recipes(preset("pi05", **stacks, heads=4, head_dim=64, vocabulary=64)).shapes
+    shapes = WeightMap(preset("pi05", **stacks, heads=4, head_dim=64, vocabulary=64)).shapes
     (folder / "assets").mkdir(parents=True)
     save_file(
         {name: torch.randn(shape).bfloat16() / 50 for name, shape in shapes.items()}, folder / "model.safetensors"

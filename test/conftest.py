@@ -42,7 +42,7 @@ def load_golden(tmp_path_factory):
         pytest.skip("the reference checkpoints are absent; MOH_GOLDEN names their folder")
     from PIL import Image
 
-    from moh_ros.policy.importing import ImportOptions, import_checkpoint
+    from moh_ros.importers.convert import ImportOptions, import_checkpoint
 
     def load(name):
         folder, bundle = GOLDEN / name, tmp_path_factory.mktemp(name)

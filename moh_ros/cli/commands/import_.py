@@ -29,7 +29,7 @@ def command(
     ] = None,
 ) -> None:
     """Make a model bundle of a π0, π0.5 or πreg checkpoint: the MoH authors', openpi's or LeRobot's."""
-    from moh_ros.policy.importing import ImportOptions, import_checkpoint
+    from moh_ros.importers.convert import ImportOptions, import_checkpoint
 
     options = ImportOptions(
         tokenizer=tokenizer,

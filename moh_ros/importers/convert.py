@@ -4,15 +4,14 @@ from itertools import product
 from pathlib import Path
 
 from moh_ros.errors import MohError
+from moh_ros.importers import lerobot
+from moh_ros.importers.checkpoint import Checkpoint, check_folder
+from moh_ros.importers.download import fetch_tokenizer, locate
+from moh_ros.importers.manifest_builder import ManifestBuilder
+from moh_ros.importers.metadata import ImportOptions
+from moh_ros.importers.presets import PRESETS, check_preset
 from moh_ros.model.config import preset
 from moh_ros.policy.bundle import check_free, save_bundle
-from moh_ros.policy.checkpoints import lerobot
-from moh_ros.policy.checkpoints.description import Description
-from moh_ros.policy.checkpoints.download import fetch_tokenizer, locate
-from moh_ros.policy.checkpoints.foreign import check_folder
-from moh_ros.policy.checkpoints.options import ImportOptions
-from moh_ros.policy.checkpoints.presets import PRESETS, check_preset
-from moh_ros.policy.checkpoints.weights import Checkpoint
 from moh_ros.policy.prompt import Prompter
 
 
@@ -23,25 +22,25 @@ def import_checkpoint(source: str | Path, folder: Path, options: ImportOptions) 
     """
     check_free(folder)
     check_preset(options.preset)
-    path = locate(source, folder, lambda small_files: _rehearse(small_files, options))
+    path = locate(source, folder, lambda small_files: _check_before_download(small_files, options))
     if path.is_dir():
         check_folder(path)
     checkpoint = Checkpoint(path)
-    description = Description(checkpoint.folder, checkpoint.kind, checkpoint.architecture(), options)
-    weights = checkpoint.weights(description.manifest.model)
-    if description.manifest.resize == "lerobot_0.4":
+    builder = ManifestBuilder(checkpoint.folder, checkpoint.kind, checkpoint.architecture(), options)
+    weights = checkpoint.weights(builder.manifest.model)
+    if builder.manifest.resize == "lerobot_0.4":
         weights = lerobot.with_halved_input(weights)
-    save_bundle(folder, description.manifest, weights, _tokenizer(description))
-    return description.notes
+    save_bundle(folder, builder.manifest, weights, _tokenizer(builder))
+    return builder.notes
 
 
-def _tokenizer(description: Description) -> Path:
-    path = description.tokenizer or fetch_tokenizer()
-    Prompter(description.manifest, path)  # Refuses a tokenizer that does not fit.
+def _tokenizer(builder: ManifestBuilder) -> Path:
+    path = builder.tokenizer or fetch_tokenizer()
+    Prompter(builder.manifest, path)  # Refuses a tokenizer that does not fit.
     return path
 
 
-def _rehearse(folder: Path, options: ImportOptions) -> None:
+def _check_before_download(folder: Path, options: ImportOptions) -> None:
     """Refuses, before its weights are fetched, an import that would fail whichever model they turn out to be."""
     named = PRESETS.get(options.preset or "")
     own_kind = lerobot.model_kind(folder)
@@ -50,10 +49,10 @@ def _rehearse(folder: Path, options: ImportOptions) -> None:
     faults = []
     for kind, gate, action_dim in product(kinds, gates, (32, 64)):
         try:
-            description = Description(folder, kind, preset(kind, gate=gate, action_dim=action_dim), options)
+            builder = ManifestBuilder(folder, kind, preset(kind, gate=gate, action_dim=action_dim), options)
         except MohError as fault:
             faults.append(fault)
         else:
-            _tokenizer(description)
+            _tokenizer(builder)
             return
     raise faults[0]

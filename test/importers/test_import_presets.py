@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from moh_ros import MohError, load_policy
-from moh_ros.policy.checkpoints.presets import PRESETS
+from moh_ros.importers.presets import PRESETS
 from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import read_manifest
 

@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 from torch.nn import functional as F
 
 from moh_ros import MohError, load_policy
+from moh_ros.importers.lerobot_processors import STATE_PROMPT_STEP
 from moh_ros.model.ops import Ops
-from moh_ros.policy.checkpoints.processors import STATE_PROMPT_STEP
 from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import read_manifest
 from moh_ros.policy.prompt import read_tokenizer

@@ -6,19 +6,25 @@ import numpy as np
 from pydantic import PositiveInt
 
 from moh_ros.errors import MohError
-from moh_ros.policy.checkpoints.facts import DEVIATIONS_TO_Q99, Facts, FeatureStatistics, Foreign, NormStatistics
+from moh_ros.importers.metadata import (
+    DEVIATIONS_TO_Q99,
+    CheckpointMetadata,
+    ExternalSchema,
+    FeatureStatistics,
+    NormStatistics,
+)
 from moh_ros.policy.manifest import Scaling, read_json
 
 EPSILON = 1e-6
 STATISTICS_FILE = "norm_stats.json"
 
 
-class _Conversion(Foreign):
+class _Conversion(ExternalSchema):
     action_horizon: PositiveInt | None = None
     paligemma_variant: str | None = None
 
 
-class _Statistics(Foreign):
+class _Statistics(ExternalSchema):
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     q01: tuple[float, ...] | None = None
@@ -41,20 +47,20 @@ class _Statistics(Foreign):
         return FeatureStatistics(scaling, (first - reach)[:dims], (first + reach)[:dims], "estimated")
 
 
-class _NormStats(Foreign):
+class _NormStats(ExternalSchema):
     state: _Statistics
     actions: _Statistics
 
 
-class _StatisticsFile(Foreign):
+class _StatisticsFile(ExternalSchema):
     norm_stats: _NormStats
 
 
-def read_conversion(path: Path, gate: bool) -> Facts:
+def read_conversion(path: Path, gate: bool) -> CheckpointMetadata:
     """Only openpi's converter from JAX writes a config.json. A model with a gate has been trained since."""
     config = _Conversion.parse(read_json(path), path) if path.is_file() and not gate else _Conversion()
     horizons = {"horizons": (config.action_horizon,)} if config.action_horizon else {}
-    return Facts(str(path), horizons | ({"rope": "exact"} if config.paligemma_variant else {}))
+    return CheckpointMetadata(str(path), horizons | ({"rope": "exact"} if config.paligemma_variant else {}))
 
 
 def find_statistics(folder: Path, asset: str | None) -> Path:

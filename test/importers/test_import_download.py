@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from moh_ros import MohError
+from moh_ros.importers import download
+from moh_ros.importers.weight_map import VISION
 from moh_ros.policy.bundle import load_bundle
-from moh_ros.policy.checkpoints import download
-from moh_ros.policy.checkpoints.names import VISION
 from moh_ros.policy.manifest import read_manifest
 
 COMMIT = "a" * 40

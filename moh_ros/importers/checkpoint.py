@@ -1,31 +1,45 @@
-"""Reads a checkpoint's tensors, and the architecture that they imply."""
+"""Reads a checkpoint's tensors and the architecture that they imply, and refuses other models by name."""
 
 import math
 import pickle
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from moh_ros.errors import MohError
-from moh_ros.model.config import PRESETS, ModelConfig, StackConfig
-from moh_ros.policy.bundle import check_tensors, read_safetensors
-from moh_ros.policy.checkpoints.foreign import check_tensor_names
-from moh_ros.policy.checkpoints.names import (
+from moh_ros.importers.weight_map import (
     EXPERT,
     LANGUAGE,
     TEXT_TABLE,
     TIED_TEXT_TABLE,
     UNUSED_EXPERT_HEAD,
     VISION,
-    Recipes,
+    WeightMap,
 )
+from moh_ros.model.config import PRESETS, ModelConfig, StackConfig
+from moh_ros.policy.bundle import check_tensors, read_safetensors
+from moh_ros.policy.manifest import MANIFEST_FILE, read_json
 from moh_ros.progress import track
 
 WEIGHT_FILES = ("model.safetensors", "model.pt")
+
+_TYPES = {"act": "ACT", "smolvla": "SmolVLA", "diffusion": "Diffusion Policy", "groot": "GR00T", "openvla": "OpenVLA"}
+_TYPES |= dict.fromkeys(("pi0_fast", "pi0fast"), "π0-FAST")
+# A part of a tensor's name that only that model has.
+_TENSORS = {
+    "vlm_with_expert.": "smolvla",
+    "encoder_latent_input_proj.": "act",
+    "latent_out_proj.": "act",
+    "diffusion.unet.": "diffusion",
+    "noise_pred_net.": "diffusion",
+    "eagle_model.": "groot",
+    "vision_backbone.featurizer.": "openvla",
+    "pi0_paligemma.": "pi0_fast",
+}
 
 
 class Checkpoint:
@@ -37,7 +51,7 @@ class Checkpoint:
             raise MohError(_explain_absence(source))
         self.path, self.folder = found[0], found[0].parent
         self._tensors = {_plain(name): tensor for name, tensor in _read(self.path).items()}
-        check_tensor_names(self._tensors, self.path)
+        _check_tensor_names(self._tensors, self.path)
         self._tensors.pop(UNUSED_EXPERT_HEAD, None)
         if (tied := self._tensors.pop(TIED_TEXT_TABLE, None)) is not None:
             self._tensors.setdefault(TEXT_TABLE, tied)
@@ -68,14 +82,14 @@ class Checkpoint:
 
     def weights(self, config: ModelConfig) -> Iterator[tuple[str, Tensor]]:
         """Checks every tensor at once, then yields ours one at a time."""
-        recipes = Recipes(config)
-        check_tensors(self._tensors, recipes.shapes, self.path)
+        weight_map = WeightMap(config)
+        check_tensors(self._tensors, weight_map.shapes, self.path)
         for name, tensor in self._tensors.items():
             if not tensor.is_floating_point() or tensor.itemsize < 2:
                 raise MohError(f"{self.path}: tensor {name} is {tensor.dtype}; quantised weights cannot be imported")
         return (
-            (name, recipe.join([self._tensors[part] for part in recipe.parts]))
-            for name, recipe in track(recipes.used.items(), "Importing")
+            (name, source.join([self._tensors[part] for part in source.parts]))
+            for name, source in track(weight_map.used.items(), "Importing")
         )
 
     def _shape(self, name: str, dims: int = 2) -> torch.Size:
@@ -92,6 +106,37 @@ class Checkpoint:
         mlp_width, width = self._shape(f"{start}0.mlp.{up}.weight")
         depth = sum(2 * tensors > layers["0"] for tensors in layers.values())  # A stray tensor is no layer.
         return StackConfig(width=width, depth=depth, mlp_width=mlp_width)
+
+
+def check_folder(folder: Path) -> None:
+    """Refuses a folder whose small files show that it holds no π0, π0.5 or πreg checkpoint."""
+    if (folder / "adapter_config.json").is_file() and not (folder / "model.safetensors").is_file():
+        raise MohError(f"{folder} holds a PEFT adapter; merge it into its base model, and import that")
+    if (folder / MANIFEST_FILE).is_file() and any(folder.glob("weights-*.safetensors")):
+        raise MohError(f"{folder} is a model bundle already, which every command takes as it is")
+    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else None
+    if not isinstance(config, dict):
+        return
+    name = config.get("type") or ("architectures" in config and config.get("model_type"))
+    if isinstance(name, str) and name not in ("pi0", "pi05"):
+        raise _refusal(folder, name)
+
+
+def _check_tensor_names(names: Collection[str], path: Path) -> None:
+    """Refuses the weights of a model that has no action expert beside a PaliGemma."""
+    if any(name.startswith("paligemma_with_expert.gemma_expert.") for name in names):
+        return
+    known = next((model for part, model in _TENSORS.items() if any(part in name for name in names)), None)
+    if any(name.startswith("paligemma_with_expert.") for name in names):
+        known = "pi0_fast"
+    raise _refusal(path, known or f"another model (its first tensor is {min(names, default='absent')})")
+
+
+def _refusal(source: Path, model: str) -> MohError:
+    return MohError(
+        f"{source} is a checkpoint of {_TYPES.get(model, model)}, and only π0, π0.5 and πreg can be imported; "
+        "`moh train` makes a model from the same dataset"
+    )
 
 
 def _plain(name: str) -> str:

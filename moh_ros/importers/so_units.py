@@ -9,13 +9,15 @@ from moh_ros.control import so_arm
 from moh_ros.control.robot import load_robot
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.policy.checkpoints.facts import Facts, FeatureStatistics, NormStatistics
+from moh_ros.importers.metadata import CheckpointMetadata, FeatureStatistics, NormStatistics
 from moh_ros.policy.manifest import Scaling
 
 UNITS = ("degrees", "normalized", "legacy", "robot", "model")
 
 
-def find_units(statistics: NormStatistics, embodiment: Embodiment, own: Facts, given: str | None) -> tuple[str, str]:
+def find_units(
+    statistics: NormStatistics, embodiment: Embodiment, own: CheckpointMetadata, given: str | None
+) -> tuple[str, str]:
     """One of `UNITS`, and a note for the user or an empty text. Raises if only the user could tell."""
     if given not in (None, *UNITS):
         raise UnknownNameError("units", given, UNITS)

@@ -1,4 +1,4 @@
-"""Settles all of a checkpoint's manifest that its tensors cannot tell."""
+"""Builds a checkpoint's manifest from the options, its files and the preset."""
 
 from pathlib import Path
 from typing import Any
@@ -7,22 +7,21 @@ import numpy as np
 
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
+from moh_ros.importers import lerobot, openpi
+from moh_ros.importers.delta_dims import check_offset_statistics, infer_delta_dims
+from moh_ros.importers.joints import read_embodiment
+from moh_ros.importers.metadata import EMPTY_SLOT, CheckpointMetadata, ImportOptions, NormStatistics
+from moh_ros.importers.presets import BASE, PRESETS, preset_metadata
+from moh_ros.importers.so_units import find_units, to_degrees
 from moh_ros.model.config import DEFAULT_HORIZONS, ModelConfig
 from moh_ros.policy.cameras import order_cameras
-from moh_ros.policy.checkpoints import lerobot, openpi
-from moh_ros.policy.checkpoints.facts import Facts, NormStatistics
-from moh_ros.policy.checkpoints.joints import read_embodiment
-from moh_ros.policy.checkpoints.options import EMPTY_SLOT, ImportOptions
-from moh_ros.policy.checkpoints.presets import BASE, PRESETS, preset_facts
-from moh_ros.policy.checkpoints.relative import check_offset_statistics, infer_delta_dims
-from moh_ros.policy.checkpoints.so_units import find_units, to_degrees
 from moh_ros.policy.manifest import Manifest, Scaling
 from moh_ros.policy.spread import narrow_dimensions
 
 OPENPI_CHUNK_STEPS = 50
 
 
-class Description:
+class ManifestBuilder:
     """Takes each setting from an option, else from the checkpoint's files or the preset, else by assumption.
 
     Args:
@@ -33,7 +32,7 @@ class Description:
 
     def __init__(self, folder: Path, kind: str, config: ModelConfig, options: ImportOptions) -> None:
         self._folder, self._kind, self._config, self._options = folder, kind, config, options
-        preset = preset_facts(options.preset, kind, config.gate)
+        preset = preset_metadata(options.preset, kind, config.gate)
         self._is_lerobot = lerobot.is_lerobot(folder)
         if self._is_lerobot:
             # It takes a preset only for weights that came from openpi, whose settings it then gives wrongly.
@@ -52,16 +51,16 @@ class Description:
         ]
         self.manifest = self._manifest(preset)
 
-    def _manifest(self, preset: Facts) -> Manifest:
+    def _manifest(self, preset: CheckpointMetadata) -> Manifest:
         config, own = self._config, self._own
         embodiment, notes = read_embodiment(self._options, own.action_names)
         self.notes += notes
         slots = self._camera_slots()
-        horizons = self._settle("horizons", DEFAULT_HORIZONS if config.gate else (OPENPI_CHUNK_STEPS,))
+        horizons = self._resolve("horizons", DEFAULT_HORIZONS if config.gate else (OPENPI_CHUNK_STEPS,))
         if len(horizons) > 1 and not config.gate:
             raise MohError("this checkpoint has no gate, so it has one horizon; `moh train --init` adds a gate")
-        rope, position = self._settle("rope", "bf16"), _expert_position(config, len(slots))
-        with_state = self._settle("state_in_prompt", self._kind == "pi05")
+        rope, position = self._resolve("rope", "bf16"), _expert_position(config, len(slots))
+        with_state = self._resolve("state_in_prompt", self._kind == "pi05")
         statistics, identity = own.statistics or self._find_statistics(embodiment), Scaling.identity(config.action_dim)
         fields = {
             "model": config.with_options(horizons=horizons, rope=rope, expert_position=position, **own.model),
@@ -87,28 +86,34 @@ class Description:
             self.notes.append("Without --rate, --action-space and --joints it predicts and serves, but drives no arm")
         return Manifest.parse(fields, "import options")
 
-    def _source(self, name: str) -> Facts | None:
-        return next((facts for facts in self._sources if name in facts.options), None)
+    def _source(self, name: str) -> CheckpointMetadata | None:
+        return next((metadata for metadata in self._sources if name in metadata.options), None)
 
-    def _settle(self, name: str, usual: object) -> Any:
+    def _resolve(self, name: str, usual: object) -> Any:
         if (given := getattr(self._options, name)) is not None:
             return given
-        facts = self._source(name)
-        value, flag = facts.options[name] if facts else usual, name.replace("_", "-")
+        metadata = self._source(name)
+        value, flag = metadata.options[name] if metadata else usual, name.replace("_", "-")
         what, how = f"{flag.replace('-', ' ')}: {_text(value)}", f"--{'[no-]' * isinstance(value, bool)}{flag}"
-        self.notes.append(f"Took {what} (from {facts.source})" if facts else f"Assumed {what} (set it with {how})")
+        self.notes.append(
+            f"Took {what} (from {metadata.source})" if metadata else f"Assumed {what} (set it with {how})"
+        )
         return value
 
     def _camera_slots(self) -> tuple[str, ...]:
         """`--cameras` gives known slots other names, each by what it is. Only a base model's number may change."""
-        slots, facts = self._settle("cameras", ()), self._source("cameras")
+        slots, metadata = self._resolve("cameras", ()), self._source("cameras")
         names = [name for name in slots if name != EMPTY_SLOT]
         if not names:
             raise MohError("give --cameras, with their names in the model's order, or a --preset")
-        if facts is None or self._options.cameras is None or not isinstance(known := facts.options["cameras"], tuple):
+        if (
+            metadata is None
+            or self._options.cameras is None
+            or not isinstance(known := metadata.options["cameras"], tuple)
+        ):
             return slots
         if len(names) != len(known) and (self._options.preset in PRESETS or self._own.statistics):
-            raise MohError(f"--cameras must rename {','.join(known)}, as in {facts.source}")
+            raise MohError(f"--cameras must rename {','.join(known)}, as in {metadata.source}")
         ordered = order_cameras(known, names)
         self.notes.append(f"Took cameras: {_text(ordered)}, in the order of the slots {_text(known)}")
         remaining = iter(ordered)
@@ -135,31 +140,31 @@ class Description:
 
     def _delta_dims(self, statistics: NormStatistics | None, embodiment: Embodiment | None) -> tuple[int, ...]:
         """Relative actions taken as absolute would send an arm to its zero pose, so for one nothing is assumed."""
-        given, facts = self._options.delta_dims, self._source("delta_dims")
+        given, metadata = self._options.delta_dims, self._source("delta_dims")
         if statistics is None:
-            return self._settle("delta_dims", ())
+            return self._resolve("delta_dims", ())
         preset = PRESETS.get(self._options.preset or "")
         if preset and preset.robot.commands_offsets and given is None:
             check_offset_statistics(statistics, preset.delta_dims, f"preset {self._options.preset}")
         if embodiment is None or any(action.quantity == "cartesian" for action in embodiment.actions):
-            return self._settle("delta_dims", ())
+            return self._resolve("delta_dims", ())
         inferred = infer_delta_dims(statistics, embodiment)
         advice = "name the relative ones with --delta-dims, such as 0,1,2,3,4,5, or pass --delta-dims none"
         if given is not None:
             if inferred is not None and set(inferred) != set(given):
                 self.notes.append(f"Warning: the statistics look as if --delta-dims were {_text(inferred)}")
             return given
-        if facts is None:
+        if metadata is None:
             if inferred is None:
                 raise MohError(
                     f"{statistics.source} does not tell whether the actions are relative to the state; {advice}"
                 )
             self.notes.append(f"Took delta dims: {_text(inferred)} (from the statistics)")
             return inferred
-        stated = self._settle("delta_dims", ())
+        stated = self._resolve("delta_dims", ())
         if missed := tuple(dim for dim in inferred or () if dim not in stated):
             raise MohError(
-                f"by {facts.source}, actions {_text(missed)} are absolute, but their statistics are centred on zero "
+                f"by {metadata.source}, actions {_text(missed)} are absolute, but their statistics are centred on zero "
                 f"as those of relative ones are; {advice}"
             )
         return stated

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 from moh_ros import MohError, load_policy
 from moh_ros.cli.main import build_app
+from moh_ros.importers.weight_map import EXPERT, LANGUAGE, TEXT_TABLE, TIED_TEXT_TABLE, VISION
 from moh_ros.model.config import SigLipConfig, StackConfig
 from moh_ros.policy.bundle import load_bundle
-from moh_ros.policy.checkpoints.names import EXPERT, LANGUAGE, TEXT_TABLE, TIED_TEXT_TABLE, VISION
 from moh_ros.policy.manifest import read_manifest
 
 FILES = ["model.safetensors", "model.pt"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
-from moh_ros.policy.checkpoints.facts import NormStatistics
+from moh_ros.importers.metadata import NormStatistics
 
 Verdict = Literal["absolute", "relative", "like the state", "unclear"]
 

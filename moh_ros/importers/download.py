@@ -11,9 +11,8 @@ from pathlib import Path, PurePosixPath
 from urllib.request import urlopen
 
 from moh_ros.errors import MohError
-from moh_ros.policy.checkpoints.foreign import check_folder
-from moh_ros.policy.checkpoints.openpi import STATISTICS_FILE
-from moh_ros.policy.checkpoints.weights import WEIGHT_FILES
+from moh_ros.importers.checkpoint import WEIGHT_FILES, check_folder
+from moh_ros.importers.openpi import STATISTICS_FILE
 from moh_ros.policy.prompt import read_tokenizer
 from moh_ros.resources import user_cache
 from moh_ros.scratch import scratch_folder

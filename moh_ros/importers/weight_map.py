@@ -21,7 +21,7 @@ Shape = tuple[int, ...]
 Join = Callable[[list[Tensor]], Tensor]
 
 
-class Recipe(NamedTuple):
+class WeightSource(NamedTuple):
     """One of our tensors: the checkpoint's that it is made of, with their shapes, and how they join."""
 
     parts: Mapping[str, Shape]
@@ -36,13 +36,13 @@ def _norm_names(stack: str, depth: int, names: tuple[str, str], last: str) -> li
     return [*(f"{stack}.layers.{i}.{name}" for i in range(depth) for name in names), last]
 
 
-class Recipes:
-    """`used` maps each of our tensors to its recipe; `shapes` holds every tensor that the checkpoint must have."""
+class WeightMap:
+    """`used` maps each of our tensors to its source; `shapes` holds every tensor that the checkpoint must have."""
 
     def __init__(self, config: ModelConfig) -> None:
         assert isinstance(config.vision, SigLipConfig)
         self._ours = {name: tuple(tensor.shape) for name, tensor in empty_model(config).state_dict().items()}
-        self.used: dict[str, Recipe] = {}
+        self.used: dict[str, WeightSource] = {}
         self.shapes: dict[str, Shape] = {}
         self._add("embedding.weight", {TEXT_TABLE: self._ours["embedding.weight"]})
         self._vision(config.vision)
@@ -52,10 +52,10 @@ class Recipes:
     def _add(self, ours: str, parts: Mapping[str, Shape], join: Join = _rows) -> None:
         self.shapes.update(parts)
         if ours in self._ours:  # Else it belongs to the backbone's last layer, whose output nothing reads.
-            self.used[ours] = Recipe(parts, join)
+            self.used[ours] = WeightSource(parts, join)
 
     def _linear(self, ours: str, *theirs: str) -> None:
-        """A product of ours that stacks equal ones of theirs, if this model has it."""
+        """A linear layer of ours that stacks equally sized ones of theirs, if this model has it."""
         for kind in ("weight", "bias"):
             if shape := self._ours.get(f"{ours}.{kind}"):
                 self._add(

@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import save_file
 from sentencepiece import SentencePieceTrainer
 
+from moh_ros.importers import download
+from moh_ros.importers.convert import ImportOptions, import_checkpoint
+from moh_ros.importers.weight_map import WeightMap
 from moh_ros.model.config import SigLipConfig, StackConfig, preset
-from moh_ros.policy.checkpoints import download
-from moh_ros.policy.checkpoints.names import Recipes
-from moh_ros.policy.importing import ImportOptions, import_checkpoint
 
 TINY = {
     "vision": SigLipConfig(width=16, depth=1, mlp_width=24, image_size=28),
@@ -57,7 +57,7 @@ def checkpoint(tmp_path, tokenizer):
         made.weights, made.stats_file = made.folder / file, made.folder / "assets" / "lab" / "norm_stats.json"
         made.tensors = {
             name: torch.from_numpy(random.normal(0, 0.3, shape)).bfloat16()
-            for name, shape in Recipes(config).shapes.items()
+            for name, shape in WeightMap(config).shapes.items()
         }
         rows = {"mean": 0.5, "std": 2.0, "q01": -1.0, "q99": 3.0}
         made.stats = {

@@ -1,4 +1,4 @@
-"""What the tensors cannot tell of a checkpoint."""
+"""What an import knows beyond the tensors: the user's options, and the metadata of a preset or a checkpoint's files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,11 +12,32 @@ from pydantic import ConfigDict
 from moh_ros.policy.manifest import Scaling
 from moh_ros.schema import Record
 
+EMPTY_SLOT = "-"
 DEVIATIONS_TO_Q99 = 2.33  # Of a normal distribution.
 RangeKind = Literal["extremes", "quantiles", "estimated"]  # The last from the mean and the deviation.
 
 
-class Foreign(Record):
+@dataclass(frozen=True)
+class ImportOptions:
+    """None means: take it from the checkpoint's files or the preset, or else assume the usual, and say so."""
+
+    tokenizer: Path | None = None
+    cameras: tuple[str, ...] | None = None  # In the model's order; EMPTY_SLOT for one that was always masked.
+    preset: str | None = None
+    horizons: tuple[int, ...] | None = None
+    state_in_prompt: bool | None = None
+    delta_dims: tuple[int, ...] | None = None
+    rope: str | None = None
+    stats: Path | None = None
+    lerobot: str | None = None
+    rate: float | None = None
+    action_space: str | None = None
+    joints: tuple[str, ...] | None = None
+    state_joints: tuple[str, ...] | None = None
+    units: str | None = None  # Of an SO-100's or SO-101's training data.
+
+
+class ExternalSchema(Record):
     """The part that we read of another project's file."""
 
     model_config = ConfigDict(extra="ignore")
@@ -38,8 +59,8 @@ class NormStatistics(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Facts:
-    """As a preset or a checkpoint's own files give them."""
+class CheckpointMetadata:
+    """The settings that one source states: a preset, or the files beside a checkpoint's weights."""
 
     source: str
     options: Mapping[str, object] = field(default_factory=dict)  # Named as in `ImportOptions`, which overrides them.

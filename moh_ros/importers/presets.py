@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.importers.metadata import CheckpointMetadata
 from moh_ros.model.config import DEFAULT_HORIZONS
-from moh_ros.policy.checkpoints.facts import Facts
 from moh_ros.policy.manifest import Serving
 
 
 @dataclass(frozen=True)
-class Robot:
+class PresetRobot:
     cameras: tuple[str, ...]
     dims: tuple[int, int]  # Of the state and of the actions.
     asset: str | None = None  # The name of its statistics' folder.
@@ -20,7 +20,7 @@ class Robot:
 @dataclass(frozen=True)
 class Preset:
     kinds: tuple[str, ...]
-    robot: Robot
+    robot: PresetRobot
     horizons: tuple[int, ...]
     delta_dims: tuple[int, ...] = ()
     state_in_prompt: bool = False
@@ -33,9 +33,9 @@ BASE_CAMERAS = ("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb")
 _PI0, _PI05 = ("pi0",), ("pi05",)
 _ALOHA_CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist")
 # The authors' code has no third, masked camera, so two count towards the expert's position.
-_LIBERO = Robot(("scene", "wrist"), (8, 7), "libero", commands_offsets=True)
-_DROID = Robot(("scene", "wrist"), (8, 8), "droid")
-_ALOHA = Robot(_ALOHA_CAMERAS, (14, 14), "trossen", "pi_aloha")
+_LIBERO = PresetRobot(("scene", "wrist"), (8, 7), "libero", commands_offsets=True)
+_DROID = PresetRobot(("scene", "wrist"), (8, 8), "droid")
+_ALOHA = PresetRobot(_ALOHA_CAMERAS, (14, 14), "trossen", "pi_aloha")
 _POSE, _ARMS = tuple(range(6)), (*range(6), *range(7, 13))
 _UPRIGHT = (0, -1.5, 1.5, 0, 0, 0)
 
@@ -58,9 +58,9 @@ PRESETS = {
     "pi05_aloha_pen_uncap": _aloha(_PI05, "uncap the pen", None),
     "pi0_aloha_pen_uncap": _aloha(_PI0, "uncap the pen", None),
     "pi0_aloha_sim": Preset(
-        _PI0, Robot(("cam_high",), (14, 14), None, "pi_aloha"), (50,), serving=Serving(prompt="Transfer cube")
+        _PI0, PresetRobot(("cam_high",), (14, 14), None, "pi_aloha"), (50,), serving=Serving(prompt="Transfer cube")
     ),
-    "pi0_robotwin": Preset(_PI0, Robot(_ALOHA_CAMERAS, (14, 14)), (50,), _ARMS),
+    "pi0_robotwin": Preset(_PI0, PresetRobot(_ALOHA_CAMERAS, (14, 14)), (50,), _ARMS),
 }
 
 
@@ -69,11 +69,11 @@ def check_preset(name: str | None) -> None:
         raise UnknownNameError("preset", name, [*PRESETS, BASE])
 
 
-def preset_facts(name: str | None, kind: str, gate: bool) -> Facts:
+def preset_metadata(name: str | None, kind: str, gate: bool) -> CheckpointMetadata:
     """Refuses a preset that is for another kind of model."""
     source = f"preset {name}"
     if name not in PRESETS:
-        return Facts(source, {"cameras": BASE_CAMERAS} if name == BASE else {})
+        return CheckpointMetadata(source, {"cameras": BASE_CAMERAS} if name == BASE else {})
     fitting = [key for key, each in PRESETS.items() if kind in each.kinds and gate == (len(each.horizons) > 1)]
     if name not in fitting:
         model = f"{kind} {'with' if gate else 'without'} a gate"
@@ -81,4 +81,4 @@ def preset_facts(name: str | None, kind: str, gate: bool) -> Facts:
     preset = PRESETS[name]
     options = {key: getattr(preset, key) for key in ("horizons", "delta_dims", "state_in_prompt")}
     manifest = {"joint_space": preset.robot.joint_space, "serving": preset.serving}
-    return Facts(source, options | {"cameras": preset.robot.cameras}, manifest=manifest)
+    return CheckpointMetadata(source, options | {"cameras": preset.robot.cameras}, manifest=manifest)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.policy.checkpoints.options import ImportOptions
+from moh_ros.importers.metadata import ImportOptions
 
 ACTION_SPACES = {"joint_position": "position", "joint_velocity": "velocity", "cartesian": "cartesian"}
 _SUFFIXES = {"pos": "position", "vel": "velocity"}  # Of LeRobot's names.

@@ -10,10 +10,16 @@ from pydantic import ConfigDict, Field, PositiveInt
 from torch import Tensor
 
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.importers.lerobot_processors import (
+    ACTION,
+    RELATIVE_STEPS,
+    STATE,
+    STATE_PROMPT_STEP,
+    Feature,
+    ProcessorPipeline,
+)
+from moh_ros.importers.metadata import CheckpointMetadata, ExternalSchema, ImportOptions, NormStatistics
 from moh_ros.model.config import ModelConfig
-from moh_ros.policy.checkpoints.facts import Facts, Foreign, NormStatistics
-from moh_ros.policy.checkpoints.options import ImportOptions
-from moh_ros.policy.checkpoints.processors import ACTION, RELATIVE_STEPS, STATE, STATE_PROMPT_STEP, Feature, Pipeline
 from moh_ros.policy.manifest import read_json
 
 RELEASES = ("0.4", "0.5")  # The second stands for later ones too.
@@ -40,7 +46,7 @@ _WITHOUT_EFFECT = (
 )
 
 
-class _Config(Foreign):
+class _Config(ExternalSchema):
     model_config = ConfigDict(extra="allow")
 
     type: Literal["pi0", "pi05"]
@@ -71,14 +77,14 @@ def model_kind(folder: Path) -> str | None:
     return _read_config(folder).type if is_lerobot(folder) else None
 
 
-def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: ImportOptions) -> Facts:
+def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: ImportOptions) -> CheckpointMetadata:
     """`kind` and `architecture` are those of the tensors.
 
     Training leaves statistics. A folder without any, such as lerobot/pi05_base, holds weights that openpi trained, and
     so gets none of LeRobot's own ways with pictures and prompts.
     """
     config = _read_config(folder)
-    before, after = (Pipeline(folder / f"policy_{stage}processor.json") for stage in ("pre", "post"))
+    before, after = (ProcessorPipeline(folder / f"policy_{stage}processor.json") for stage in ("pre", "post"))
     if (config.type, False) != (kind, architecture.gate):
         found = f"{kind}{' with a gate' * architecture.gate}"
         raise MohError(f"{folder / 'config.json'} describes {config.type}, but the weights are those of {found}")
@@ -87,7 +93,7 @@ def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: Im
     limit = before.settings("tokenizer_processor").max_length or config.tokenizer_max_length
     unknown = {key for key in config.model_extra or () if not key.startswith(_WITHOUT_EFFECT)}
     unknown |= before.unknown_settings | after.unknown_settings
-    facts = Facts(
+    metadata = CheckpointMetadata(
         SOURCE,
         options={"cameras": _cameras(config, before), "horizons": (config.chunk_size,), "rope": "exact"},
         model={"denoising_steps": config.num_inference_steps} | ({"max_prompt_tokens": limit} if limit else {}),
@@ -97,7 +103,7 @@ def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: Im
     statistics = _statistics(config, before, after)
     if statistics is None and not options.lerobot and not (folder / "train_config.json").is_file():
         note = "Found no statistics, so took the weights for openpi's (if LeRobot trained them, pass --lerobot)"
-        return replace(facts, notes=(*facts.notes, note))
+        return replace(metadata, notes=(*metadata.notes, note))
     if statistics and (options.preset or options.stats):
         raise MohError("this LeRobot checkpoint has its own settings and statistics; drop --preset and --stats")
     release, notes = (options.lerobot, ()) if options.lerobot else _find_release(folder, config)
@@ -109,13 +115,13 @@ def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: Im
     if options.delta_dims is None:
         trained["delta_dims"] = _delta_dims(config, before, dims)
     return replace(
-        facts,
-        options={**facts.options, **trained},
+        metadata,
+        options={**metadata.options, **trained},
         prompt={"state_entries": config.max_state_dim if old and pi05 else 0, "verbatim": not pi05},
         manifest={"resize": "lerobot_0.4" if old else "lerobot"},
         statistics=statistics,
         action_names=_action_names(config, before, dims),
-        notes=(*facts.notes, *notes),
+        notes=(*metadata.notes, *notes),
     )
 
 
@@ -133,7 +139,7 @@ def _read_config(folder: Path) -> _Config:
     return _Config.parse(read_json(folder / "config.json"), folder / "config.json")
 
 
-def _find_tokenizer(folder: Path, config: _Config, before: Pipeline) -> Path | None:
+def _find_tokenizer(folder: Path, config: _Config, before: ProcessorPipeline) -> Path | None:
     """The SentencePiece model that was saved with the checkpoint, or None for PaliGemma's."""
     step = before.settings("tokenizer_processor").tokenizer_name
     if step == "tokenizer" and (saved := folder / step / "tokenizer.model").is_file():
@@ -150,7 +156,7 @@ def _dims(config: _Config, feature: str) -> int:
     return features[feature].shape[0] if feature in features else config.max_state_dim
 
 
-def _statistics(config: _Config, before: Pipeline, after: Pipeline) -> NormStatistics | None:
+def _statistics(config: _Config, before: ProcessorPipeline, after: ProcessorPipeline) -> NormStatistics | None:
     if not before.statistics and not after.statistics:
         return None
     actions = after.feature(ACTION, _dims(config, ACTION))
@@ -162,7 +168,7 @@ def _statistics(config: _Config, before: Pipeline, after: Pipeline) -> NormStati
     return NormStatistics(after.path, before.feature(STATE, _dims(config, STATE)), actions)
 
 
-def _action_names(config: _Config, before: Pipeline, dims: int) -> tuple[str, ...]:
+def _action_names(config: _Config, before: ProcessorPipeline, dims: int) -> tuple[str, ...]:
     """A dataset whose names are nested or missing leaves something that is no name for each action."""
     lists = (config.action_feature_names, before.settings(*RELATIVE_STEPS).action_names)
     return next((tuple(map(str, names)) for names in lists if names and len(names) == dims), ())
@@ -178,7 +184,7 @@ def _find_release(folder: Path, config: _Config) -> tuple[str, tuple[str, ...]]:
     return RELEASES[new], (f"{known} that LeRobot {name} trained it (set it with --lerobot {' or '.join(RELEASES)})",)
 
 
-def _cameras(config: _Config, pipeline: Pipeline) -> tuple[str, ...]:
+def _cameras(config: _Config, pipeline: ProcessorPipeline) -> tuple[str, ...]:
     """In the model's order, by the dataset's names, less the slots that the dataset did not fill."""
     origins = {new: old for old, new in pipeline.settings("rename_observations_processor").rename_map.items()}
     slots = [key for key, feature in (config.input_features or {}).items() if feature.type == "VISUAL"]
@@ -187,7 +193,7 @@ def _cameras(config: _Config, pipeline: Pipeline) -> tuple[str, ...]:
     return tuple(origins.get(key, key).removeprefix(IMAGES).removeprefix("observation.") for key in filled)
 
 
-def _delta_dims(config: _Config, before: Pipeline, dims: int) -> tuple[int, ...]:
+def _delta_dims(config: _Config, before: ProcessorPipeline, dims: int) -> tuple[int, ...]:
     settings = before.settings(*RELATIVE_STEPS)
     if config.use_relative_actions and not settings.enabled:
         raise MohError(

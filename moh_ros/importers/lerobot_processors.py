@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveInt
 
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.importers.metadata import DEVIATIONS_TO_Q99, ExternalSchema, FeatureStatistics, RangeKind
 from moh_ros.policy.bundle import read_safetensors
-from moh_ros.policy.checkpoints.facts import DEVIATIONS_TO_Q99, FeatureStatistics, Foreign, RangeKind
 from moh_ros.policy.manifest import Scaling, read_json
 
 STATE, ACTION = "observation.state", "action"
@@ -38,12 +38,12 @@ _ORDER = (("normalizer_processor", STATE_PROMPT_STEP), ("unnormalizer_processor"
 _WITHOUT_EFFECT = {"device", "float_dtype", "task_key", "padding", "padding_side", "truncation", "max_state_dim"}
 
 
-class Feature(Foreign):
+class Feature(ExternalSchema):
     type: str
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
 
 
-class StepSettings(Foreign):
+class StepSettings(ExternalSchema):
     """Those that we read, of any step."""
 
     model_config = ConfigDict(extra="allow")
@@ -61,17 +61,17 @@ class StepSettings(Foreign):
     action_names: list[object] | None = None
 
 
-class _Step(Foreign):
+class _Step(ExternalSchema):
     registry_name: str = "unnamed"
     config: StepSettings = StepSettings()
     state_file: str | None = None
 
 
-class _Steps(Foreign):
+class _Steps(ExternalSchema):
     steps: list[_Step]
 
 
-class Pipeline:
+class ProcessorPipeline:
     """Refuses, by name, what the bundle could not reproduce."""
 
     def __init__(self, path: Path) -> None:
