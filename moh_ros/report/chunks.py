@@ -1,4 +1,4 @@
-"""Each chunk, with what the policy published about it on other topics."""
+"""Joins each chunk to the disagreement, threshold, gate weights and latency that were published with it."""
 
 import math
 from collections import defaultdict
@@ -12,18 +12,18 @@ from moh_ros.control.messages import Request
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.joints import stamp_ns
 from moh_ros.errors import MohError
-from moh_ros.report.events import Events
+from moh_ros.report.events import EventCollector
 from moh_ros.ros import protocol
 
-_APART = 1.0  # Seconds. Messages further apart than this are not about one chunk.
+_MAX_GAP = 1.0  # Seconds. Messages further apart than this are not about one chunk.
 _NEIGHBOURS = 4
 
 
 @dataclass
-class Chunk:
-    """`time` is in seconds of the bag. `limit` is the most steps that the settings allowed, or 0 if not recorded.
+class RecordedChunk:
+    """`time` is in seconds of the bag, and `age_ms` from the newest frame's stamp to the chunk's arrival.
 
-    `age_ms` runs from the newest frame's stamp to the chunk's arrival at the recorder.
+    `limit` is the most steps that the settings allowed, or 0 if unknown. Arrays are (H,) and (H, horizons).
     """
 
     time: float
@@ -43,10 +43,10 @@ class Chunk:
         return 1 / (self.rate_hz * self.request.speed)
 
 
-class Chunks:
-    def __init__(self, events: Events) -> None:
+class ChunkCollector:
+    def __init__(self, events: EventCollector) -> None:
         self._events = events
-        self._chunks: list[Chunk] = []
+        self._chunks: list[RecordedChunk] = []
         self._by_token: dict[Request, dict[str, Any]] = defaultdict(dict)
         self._by_time: dict[str, list[tuple[float, Any]]] = defaultdict(list)
 
@@ -54,7 +54,9 @@ class Chunks:
         message, info = entry.parse(), self._events.info
         steps, age_ms = protocol.decode_chunk(message), (entry.time_ns - stamp_ns(message)) / 1e6
         limit = info.consensus.max_steps(info.horizons) if info.consensus and info.horizons else 0
-        self._chunks.append(Chunk(now, steps.request, len(steps.values), max(steps.rate_hz, 1e-4), limit, age_ms))
+        self._chunks.append(
+            RecordedChunk(now, steps.request, len(steps.values), max(steps.rate_hz, 1e-4), limit, age_ms)
+        )
 
     def add_inference(self, entry: Entry, _: float) -> None:
         message = entry.parse()
@@ -78,12 +80,12 @@ class Chunks:
         else:
             self._by_time[name].append((now, values))
 
-    def assemble(self) -> list[Chunk]:
+    def assemble(self) -> list[RecordedChunk]:
         chunks = self._chunks
         if not chunks:
             return []
         usual_age = float(np.median([chunk.age_ms for chunk in chunks]))
-        if chunks[0].age_ms > usual_age + 1e3 * _APART and chunks[0].request not in self._by_token:
+        if chunks[0].age_ms > usual_age + 1e3 * _MAX_GAP and chunks[0].request not in self._by_token:
             chunks = chunks[1:]  # The topic is latched, so this one is from before the recording.
         for chunk in chunks:
             vars(chunk).update(self._by_token.get(chunk.request, {}))
@@ -93,16 +95,16 @@ class Chunks:
             return chunks
         times = np.array([chunk.time for chunk in chunks])
         for name, parts in self._by_time.items():
-            for part, owner in match(times, np.array([time for time, _ in parts])).items():
+            for part, owner in match_by_time(times, np.array([time for time, _ in parts])).items():
                 setattr(chunks[owner], name, parts[part][1])
         return chunks
 
 
-def match(owners: np.ndarray, parts: np.ndarray) -> dict[int, int]:
-    """Which owner each part belongs to, by their times of arrival; for bags whose messages carry no token.
+def match_by_time(owners: np.ndarray, parts: np.ndarray) -> dict[int, int]:
+    """Maps indices of `parts` to those of `owners`, both sorted arrival times in seconds. For bags without tokens.
 
-    Order alone fails once a message is lost, and time alone when a stalled recorder gets several at once. So the
-    nearest in time gives an offset between the two counts, and each owner takes the one that its neighbours share.
+    Order alone fails once a message is lost, and time alone when a stalled recorder gets several at once. So each owner
+    finds the index offset to its nearest part, and then uses the median offset of its neighbours.
     """
     if not len(parts):
         return {}
@@ -111,4 +113,4 @@ def match(owners: np.ndarray, parts: np.ndarray) -> dict[int, int]:
     windows = sliding_window_view(np.pad(offsets, _NEIGHBOURS, "edge"), 2 * _NEIGHBOURS + 1)
     claims = enumerate((counts + np.median(windows, axis=1).astype(int)).tolist())
     pairs = [(abs(parts[part] - owners[owner]), part, owner) for owner, part in claims if 0 <= part < len(parts)]
-    return {part: owner for distance, part, owner in sorted(pairs, reverse=True) if distance < _APART}
+    return {part: owner for distance, part, owner in sorted(pairs, reverse=True) if distance < _MAX_GAP}

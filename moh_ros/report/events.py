@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, PositiveInt
 from moh_ros.control.messages import State
 from moh_ros.data.bags.reader import Entry
 from moh_ros.policy.consensus import Consensus, default_min_horizons
-from moh_ros.report.thinning import shorten
+from moh_ros.report.downsampling import shorten
 from moh_ros.ros import protocol
 from moh_ros.schema import Record
 
@@ -21,8 +21,8 @@ _VALUES = ("bool", "integer", "double", "string")
 _FIELDS = (*_VALUES, *(f"{kind}_array" for kind in ("byte", *_VALUES)))  # In the order of ParameterType, from 1.
 
 
-class Info(Record):
-    """What a bag says of its policy. A demonstration has none."""
+class RecordedInfo(Record):
+    """The JSON of `moh/info`. In a demonstration, the policy's fields are empty."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -34,22 +34,22 @@ class Info(Record):
 
 
 @dataclass
-class Span:
-    """Seconds during which `subject`, a state of the streamer or a node, had one `reason`."""
+class Interval:
+    """A streamer state or a node's warning, from `start` to `end` in seconds. `subject` names the state or node."""
 
     subject: str
     reason: str
     start: float
     end: float = math.inf
 
-    def says(self, subject: str, reason: str) -> bool:
-        """A reason that counts the seconds stays one reason."""
+    def matches(self, subject: str, reason: str) -> bool:
+        """Ignores numbers, so that "silent for 1.2 s" and "silent for 1.3 s" are one interval."""
         return (self.subject, _without_numbers(self.reason)) == (subject, _without_numbers(reason))
 
 
 @dataclass(frozen=True)
-class Change:
-    """`before` is empty where the bag does not tell."""
+class ParameterChange:
+    """`time` is in seconds of the bag. `before` is empty if the old value was not recorded."""
 
     time: float
     node: str
@@ -58,38 +58,38 @@ class Change:
     after: str
 
 
-class Events:
+class EventCollector:
     def __init__(self) -> None:
-        self.info, self.task = Info(), ""
+        self.info, self.task = RecordedInfo(), ""
         self.outcomes: list[str] = []
-        self.states: list[Span] = []
-        self.warnings: list[Span] = []
-        self.changes: list[Change] = []
-        self._open: dict[str, Span] = {}
+        self.states: list[Interval] = []
+        self.warnings: list[Interval] = []
+        self.changes: list[ParameterChange] = []
+        self._open: dict[str, Interval] = {}
         self._values: dict[tuple[str, str], str] = {}
 
     @property
-    def holds(self) -> list[Span]:
+    def holds(self) -> list[Interval]:
         return [span for span in self.states if span.subject in HOLDS]
 
     def add_status(self, entry: Entry, now: float) -> None:
         status = protocol.decode_status(entry.parse())
         state, reason = status.state.value, shorten(status.reason)
-        if self.states and self.states[-1].says(state, reason):
+        if self.states and self.states[-1].matches(state, reason):
             return
         if self.states:
             self.states[-1].end = now
-        self.states.append(Span(state, reason, now))
+        self.states.append(Interval(state, reason, now))
 
     def add_diagnostics(self, entry: Entry, now: float) -> None:
         for status in entry.parse().status:
             node, reason = shorten(status.name, 200), shorten(status.message)
             # While the streamer is not running, its status says the same.
             warns = status.level and (not node.endswith(_STREAMER) or reason.startswith(State.RUNNING.value))
-            if node in self._open and not (warns and self._open[node].says(node, reason)):
+            if node in self._open and not (warns and self._open[node].matches(node, reason)):
                 self._open.pop(node).end = now
             if warns and node not in self._open:
-                self._open[node] = Span(node, reason, now)
+                self._open[node] = Interval(node, reason, now)
                 self.warnings.append(self._open[node])
 
     def add_outcome(self, entry: Entry, _: float) -> None:
@@ -101,7 +101,7 @@ class Events:
             self._observe(now, "task", task)
 
     def add_info(self, entry: Entry, now: float) -> None:
-        self.info = info = Info.parse(json.loads(entry.parse().data), "its JSON")
+        self.info = info = RecordedInfo.parse(json.loads(entry.parse().data), "its JSON")
         if info.consensus and info.horizons:
             needed = info.consensus.min_horizons or default_min_horizons(info.horizons)
             for name, value in (info.consensus.model_dump() | {"min_horizons": needed}).items():
@@ -110,7 +110,7 @@ class Events:
     def add_parameters(self, entry: Entry, now: float) -> None:
         event = entry.parse()
         node = shorten(event.node.lstrip("/"), 200)
-        if node.endswith(_POLICY) and self.info.consensus:  # Its own topics say the same, and what came before.
+        if node.endswith(_POLICY) and self.info.consensus:  # moh/info and moh/task have these, with the old values.
             return
         for parameter in event.new_parameters:
             self._values[node, shorten(parameter.name, 200)] = _format(parameter.value)
@@ -126,7 +126,7 @@ class Events:
             self._change(now, _POLICY, name, value)
 
     def _change(self, now: float, node: str, name: str, value: str) -> None:
-        self.changes.append(Change(now, node, name, self._values.get((node, name), ""), value))
+        self.changes.append(ParameterChange(now, node, name, self._values.get((node, name), ""), value))
         self._values[node, name] = value
 
 

@@ -11,12 +11,12 @@ from plotly.offline import get_plotlyjs
 from moh_ros.control.robot import Robot
 from moh_ros.errors import MohError
 from moh_ros.report import plots, summary
-from moh_ros.report.chunks import Chunk
-from moh_ros.report.ratios import replay
-from moh_ros.report.reading import Run, find_bag, read_run
-from moh_ros.report.thinning import rounded, spread
+from moh_ros.report.chunks import RecordedChunk
+from moh_ros.report.downsampling import rounded, subsample
+from moh_ros.report.ratios import sweep_ratios
+from moh_ros.report.reading import RecordedRun, find_bag, read_run
 
-MAX_CHUNKS = 500  # That can be looked at one by one. The figures cover them all.
+MAX_CHUNKS = 500  # Drawn one by one. The summary and the ratios cover all.
 MAX_ROWS = 500  # Of a table.
 _MARK = b"<!doctype html>\n<!-- moh report -->"
 
@@ -39,11 +39,11 @@ def write_report(path: Path, out: Path | None = None, robot: Robot | None = None
     return out
 
 
-def render(run: Run) -> str:
-    shown, events, other_ratios = spread(run.chunks, MAX_CHUNKS), run.events, replay(run.chunks, run.events)
+def render(run: RecordedRun) -> str:
+    shown, events, sweep = subsample(run.chunks, MAX_CHUNKS), run.events, sweep_ratios(run.chunks, run.events)
     data = {
         "seconds": run.seconds,
-        "films": [{"spacing": film.spacing, "frames": film.frames} for film in run.films.values()],
+        "films": [{"spacing": camera.spacing, "frames": camera.frames} for camera in run.thumbnails.values()],
         "chunks": [_chunk(chunk) for chunk in shown],
         "stride": -(-len(run.chunks) // MAX_CHUNKS),
         "count": len(run.chunks),
@@ -51,7 +51,7 @@ def render(run: Run) -> str:
         "changes": [vars(change) for change in events.changes[:MAX_ROWS]],
         "timeline": plots.timeline(run, shown),
         "gate": plots.gate(run),
-        "ratios": plots.ratios(other_ratios) if other_ratios and other_ratios.outcomes else None,
+        "ratios": plots.ratios(sweep) if sweep and sweep.estimates else None,
     }
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
@@ -59,7 +59,7 @@ def render(run: Run) -> str:
     return environment.get_template("page.html.j2").render(
         run=run,
         summary=summary,
-        replay=other_ratios,
+        sweep=sweep,
         data=data,
         max_rows=MAX_ROWS,
         style=style,
@@ -67,7 +67,7 @@ def render(run: Run) -> str:
     )
 
 
-def _chunk(chunk: Chunk) -> dict[str, Any]:
+def _chunk(chunk: RecordedChunk) -> dict[str, Any]:
     return {
         "time": chunk.time,
         "steps": chunk.steps,

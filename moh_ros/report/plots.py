@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from moh_ros.report.chunks import Chunk
-from moh_ros.report.motion import Joint
-from moh_ros.report.ratios import Replay
-from moh_ros.report.reading import Run
-from moh_ros.report.thinning import envelope, rounded
+from moh_ros.report.chunks import RecordedChunk
+from moh_ros.report.downsampling import min_max_decimate, rounded
+from moh_ros.report.joints import JointHistory
+from moh_ros.report.ratios import RatioSweep
+from moh_ros.report.reading import RecordedRun
 
 Json = dict[str, Any]
 
@@ -26,11 +26,11 @@ _AXIS = {
     "fixedrange": True,
 }
 _DOTS, _MAX_DOTS = {"mode": "markers", "marker": {"size": 4}}, 600
-_LEAST_SPAN = 0.02  # Of a joint's range, so that the noise of one at rest does not look like motion.
+_MIN_RANGE = 0.02  # Of a joint's range, so that the noise of one at rest does not look like motion.
 
 
-class Row(NamedTuple):
-    """A strip of the timeline. A `heading` opens a section, and `height` is in pixels."""
+class Subplot(NamedTuple):
+    """One row of the timeline. `height` is in pixels, `axis` is its y axis, and a `heading` opens a section."""
 
     label: str
     height: int
@@ -39,8 +39,8 @@ class Row(NamedTuple):
     heading: str = ""
 
 
-def timeline(run: Run, shown: Sequence[Chunk]) -> Json:
-    """Strips over one time axis. `shown` are the chunks that get a column of their own."""
+def timeline(run: RecordedRun, shown: Sequence[RecordedChunk]) -> Json:
+    """The chunks, latencies and joints over one time axis. `shown` are the chunks that get a column."""
     rows = [*_chunk_rows(run, shown), *(_joint_row(run, joint) for joint in run.joints)]
     gaps = [34 if row.heading else 10 for row in rows]
     height = top = sum(row.height for row in rows) + sum(gaps)
@@ -62,7 +62,7 @@ def timeline(run: Run, shown: Sequence[Chunk]) -> Json:
     return {"data": traces, "layout": layout}
 
 
-def gate(run: Run) -> Json | None:
+def gate(run: RecordedRun) -> Json | None:
     """The mean weight of each horizon at each step."""
     if not (weights := [values for values in _gate_weights(run.chunks) if values is not None]):
         return None
@@ -76,21 +76,21 @@ def gate(run: Run) -> Json | None:
     return {"data": [trace], "layout": _layout(300, l=46, r=10, t=8, b=40) | axes}
 
 
-def ratios(replay: Replay) -> Json:
+def ratios(sweep: RatioSweep) -> Json:
     """How the lengths of the chunks are distributed at each ratio."""
-    names = [f"{outcome.ratio:.10g}" for outcome in replay.outcomes]
-    first = replay.consensus.min_steps
-    shares = np.array([outcome.shares[first:] for outcome in replay.outcomes]).T
+    names = [f"{estimate.ratio:.10g}" for estimate in sweep.estimates]
+    first = sweep.consensus.min_steps
+    shares = np.array([estimate.shares[first:] for estimate in sweep.estimates]).T
     hover = "ratio %{x}: %{z:.0%} of the chunks have %{y} steps"
     spread = _heatmap(np.where(shares > 0, shares, np.nan), [[0, "#e9f0fc"], [1, BLUE]], hover)
     spread |= {"x": names, "y0": first, "xgap": 2, "ygap": 1, "zmin": 0}
-    mean = {"x": names, "y": rounded([outcome.mean_steps for outcome in replay.outcomes]), "mode": "lines+markers"}
+    mean = {"x": names, "y": rounded([estimate.mean_steps for estimate in sweep.estimates]), "mode": "lines+markers"}
     mean |= {"line": {"color": INK, "width": 1.5}, "hovertemplate": "mean %{y:.1f}<extra></extra>"}
     axes = {"xaxis": _axis("ratio", type="category", showgrid=False), "yaxis": _axis("steps a chunk", showgrid=False)}
     return {"data": [spread, mean], "layout": _layout(340, l=46, r=10, t=8, b=40) | axes}
 
 
-def _chunk_rows(run: Run, shown: Sequence[Chunk]) -> Iterator[Row]:
+def _chunk_rows(run: RecordedRun, shown: Sequence[RecordedChunk]) -> Iterator[Subplot]:
     if not shown:
         return
     edges, columns = _columns(shown, run.seconds)
@@ -108,7 +108,7 @@ def _chunk_rows(run: Run, shown: Sequence[Chunk]) -> Iterator[Row]:
     cut["line"] = {"color": INK, "width": 1.5}
     key = f"disagreement {_key('■', '#5b93e6', 'under')} {_key('■', ORANGE, 'over the threshold')}"
     heading = f"<b>Chunks</b>   {key if np.isfinite(levels).any() else ''} {_key('━', INK, 'the cut')}"
-    yield Row("step", 150, [cells, cut], {"range": [0.5, depth + 0.5], "showgrid": False}, heading)
+    yield Subplot("step", 150, [cells, cut], {"range": [0.5, depth + 0.5], "showgrid": False}, heading)
 
     weights = _gate_weights(columns)
     if counts := [values.shape[1] for values in weights if values is not None]:
@@ -120,7 +120,7 @@ def _chunk_rows(run: Run, shown: Sequence[Chunk]) -> Iterator[Row]:
         lowest, highest = np.fmin.reduce(shares, None), np.fmax.reduce(shares, None)
         key = f"{_key('■', '#e2d7f2', f'{lowest:.0%}')} {_key('■', VIOLET, f'{highest:.0%}')}"
         heading = f"<b>Gate weights</b>   of step 1, which every horizon reaches {key}"
-        yield Row("horizon", 70, [cells], {"type": "category", "nticks": 5, "showgrid": False}, heading)
+        yield Subplot("horizon", 70, [cells], {"type": "category", "nticks": 5, "showgrid": False}, heading)
 
     times, traces, keys = np.array([chunk.time for chunk in run.chunks]), [], []
     for field, name, colour in (
@@ -130,35 +130,35 @@ def _chunk_rows(run: Run, shown: Sequence[Chunk]) -> Iterator[Row]:
     ):
         values = np.array([getattr(chunk, field) for chunk in run.chunks])
         if np.isfinite(values).any():
-            traces.append(_line(name, *envelope(times, values, _MAX_DOTS), colour, 2) | _DOTS)
+            traces.append(_line(name, *min_max_decimate(times, values, _MAX_DOTS), colour, 2) | _DOTS)
             keys.append(_key("●", colour, name))
     if traces:
-        yield Row("ms", 80, traces, {"rangemode": "tozero", "nticks": 4}, f"<b>Latency</b>   {' '.join(keys)}")
+        yield Subplot("ms", 80, traces, {"rangemode": "tozero", "nticks": 4}, f"<b>Latency</b>   {' '.join(keys)}")
 
 
-def _joint_row(run: Run, joint: Joint) -> Row:
+def _joint_row(run: RecordedRun, joint: JointHistory) -> Subplot:
     traces = [
-        _line(name, *envelope((line.times_ns - run.start_ns) / 1e9, line.positions), colour, 5)
+        _line(name, *min_max_decimate((line.times_ns - run.start_ns) / 1e9, line.positions), colour, 5)
         for name, line, colour in (("commanded", joint.commanded, ORANGE), ("measured", joint.measured, BLUE))
     ]
     traces[0]["line"] |= {"width": 3.5, "color": "#f5b97a"}  # Wide, so that it shows beside a joint that follows.
     axis: Json = {"nticks": 4}
     limits, values = run.robot.joints[joint.name], np.append(joint.measured.positions, joint.commanded.positions)
-    least, values = _LEAST_SPAN * (limits.max - limits.min), values[np.isfinite(values)]
+    least, values = _MIN_RANGE * (limits.max - limits.min), values[np.isfinite(values)]
     if len(values) and np.ptp(values) < least:
         axis["range"] = rounded((values.min() + values.max()) / 2 + np.array([-0.6, 0.6]) * least, 6)
     heading = f"<b>Joints</b>   in the robot's units {_key('━', ORANGE, 'commanded')} {_key('━', BLUE, 'measured')}"
     name = joint.name if len(joint.name) <= 24 else f"…{joint.name[-23:]}"
     label = "<br>".join(escape(name[at : at + 12], quote=False) for at in range(0, len(name), 12))
-    return Row(label, 52, traces, axis, heading if joint is run.joints[0] else "")
+    return Subplot(label, 52, traces, axis, heading if joint is run.joints[0] else "")
 
 
-def _columns(chunks: Sequence[Chunk], end: float) -> tuple[list[float], list[Chunk | None]]:
-    """A column lasts until the next chunk, unless that is long in coming. Returns the edges, and None for a gap."""
+def _columns(chunks: Sequence[RecordedChunk], end: float) -> tuple[list[float], list[RecordedChunk | None]]:
+    """The edges of the heatmap's columns in seconds, and each column's chunk, or None for a pause between chunks."""
     starts = [chunk.time for chunk in chunks]
     usual = float(np.median(np.diff(starts))) if len(starts) > 1 else 0.0
     edges: list[float] = []
-    columns: list[Chunk | None] = []
+    columns: list[RecordedChunk | None] = []
     for chunk, following in zip(chunks, [*starts[1:], end], strict=True):
         length = max(chunk.steps * chunk.step_seconds, usual)
         is_followed = following < chunk.time + 2 * length
@@ -167,14 +167,14 @@ def _columns(chunks: Sequence[Chunk], end: float) -> tuple[list[float], list[Chu
     return rounded([*edges, end], 4), columns
 
 
-def _gate_weights(chunks: Sequence[Chunk | None]) -> list[np.ndarray | None]:
-    """Those of the last model, should the bag hold several."""
+def _gate_weights(chunks: Sequence[RecordedChunk | None]) -> list[np.ndarray | None]:
+    """Each chunk's gate weights (H, horizons), or None if it has none or their shape is not the last chunk's."""
     weights = [chunk.gate_weights if chunk else None for chunk in chunks]
     shape = next((values.shape for values in reversed(weights) if values is not None), None)
     return [values if values is not None and values.shape == shape else None for values in weights]
 
 
-def _horizon_names(run: Run, count: int) -> list[str]:
+def _horizon_names(run: RecordedRun, count: int) -> list[str]:
     horizons = run.events.info.horizons
     return list(map(str, horizons)) if len(horizons) == count else [f"no. {index + 1}" for index in range(count)]
 

@@ -10,27 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from moh_ros.policy.consensus import Consensus
-from moh_ros.report.chunks import Chunk
-from moh_ros.report.events import Events
+from moh_ros.report.chunks import RecordedChunk
+from moh_ros.report.events import EventCollector
 
 RATIOS = (0.5, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.4, 1.6, 2.0, 3.0)
 
 
-class Cadence(NamedTuple):
-    """Of the chunks that the next one followed with no hold between; NaN if there are none.
+class ChunkTiming(NamedTuple):
+    """Means over consecutive chunks with no hold between them; NaN if there are none.
 
-    `pace` is the steps executed over those due at the model's rate. `slack` is the mean seconds from one observation
-    to the next, beyond the first chunk's length: below zero, since inference starts early, unless the arm has to wait.
+    `pace` is the steps executed over those due at the model's rate. `extra_seconds` is the time between observations
+    minus the chunk's duration. It is negative when inference overlaps execution, and positive when the arm waits.
     """
 
     per_second: float
     pace: float
-    slack: float
+    extra_seconds: float
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`shares[k]` is the share of the chunks that get k steps."""
+class RatioEstimate:
+    """What one ratio would have given. `shares[k]` is the share of the chunks that get k steps."""
 
     ratio: float
     mean_steps: float
@@ -39,16 +39,16 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Replay:
-    """`consensus` holds the settings that every outcome shares, and `count` chunks were cut."""
+class RatioSweep:
+    """An estimate for each ratio, from `count` chunks cut under `consensus` to at most `limit` steps."""
 
     consensus: Consensus
     limit: int
     count: int
-    outcomes: list[Outcome]
+    estimates: list[RatioEstimate]
 
 
-def measure_cadence(chunks: Sequence[Chunk], events: Events) -> Cadence:
+def measure_timing(chunks: Sequence[RecordedChunk], events: EventCollector) -> ChunkTiming:
     breaks = [span.start for span in events.states if span.subject != "running"]
     rows = [
         (
@@ -64,11 +64,11 @@ def measure_cadence(chunks: Sequence[Chunk], events: Events) -> Cadence:
         and bisect(breaks, first.time) == bisect(breaks, second.time)
     ]
     passed, executed, agreed = np.mean(rows, axis=0).tolist() if rows else (math.nan,) * 3
-    return Cadence(1 / passed, executed / passed, passed - agreed)
+    return ChunkTiming(1 / passed, executed / passed, passed - agreed)
 
 
-def replay(chunks: Sequence[Chunk], events: Events) -> Replay | None:
-    """With the last recorded `min_steps` and `min_horizons`. None if the bag lacks the settings or the disagreement."""
+def sweep_ratios(chunks: Sequence[RecordedChunk], events: EventCollector) -> RatioSweep | None:
+    """Cuts the chunks at each of `RATIOS`, under the last recorded settings. None without those or any disagreement."""
     horizons, last = events.info.horizons, events.info.consensus
     if not horizons or last is None:
         return None
@@ -76,14 +76,14 @@ def replay(chunks: Sequence[Chunk], events: Events) -> Replay | None:
     known = [(chunk, values) for chunk, values in known if len(values) == max(horizons)]
     if not known:
         return None
-    consensus, slack = last.model_copy(update={"fixed_steps": 0}), np.nan_to_num(measure_cadence(chunks, events).slack)
-    limit = consensus.max_steps(horizons)
+    consensus = last.model_copy(update={"fixed_steps": 0})
+    limit, extra_seconds = consensus.max_steps(horizons), np.nan_to_num(measure_timing(chunks, events).extra_seconds)
     step_seconds, latency_ms = np.array([(chunk.step_seconds, chunk.latency_ms) for chunk, _ in known]).T
-    outcomes = []
+    estimates = []
     for ratio in sorted({*RATIOS, last.ratio}) if consensus.ratio_has_effect(horizons) else ():
         rule = consensus.model_copy(update={"ratio": ratio})
         steps = np.array([rule.cut(values, horizons)[0] for _, values in known])
-        period = np.fmax(steps * step_seconds + slack, np.fmax(latency_ms, 1) / 1e3).mean()
+        period = np.fmax(steps * step_seconds + extra_seconds, np.fmax(latency_ms, 1) / 1e3).mean()
         shares = np.bincount(steps, minlength=limit + 1) / len(steps)
-        outcomes.append(Outcome(ratio, float(steps.mean()), float(1 / period), shares))
-    return Replay(consensus, limit, len(known), outcomes)
+        estimates.append(RatioEstimate(ratio, float(steps.mean()), float(1 / period), shares))
+    return RatioSweep(consensus, limit, len(known), estimates)

@@ -13,11 +13,10 @@ from moh_ros.data.bags.reader import Entry, find_topics, is_bag, read_bag, read_
 from moh_ros.data.commands import recorded_topic
 from moh_ros.errors import MohError
 from moh_ros.progress import track
-from moh_ros.report.chunks import Chunk, Chunks
-from moh_ros.report.events import Events
-from moh_ros.report.frames import MAX_FRAMES, Film
-from moh_ros.report.motion import Joint, Motion
-from moh_ros.report.thinning import shorten
+from moh_ros.report.chunks import ChunkCollector, RecordedChunk
+from moh_ros.report.downsampling import MAX_FRAMES, Thumbnails, shorten
+from moh_ros.report.events import EventCollector
+from moh_ros.report.joints import JointCollector, JointHistory
 from moh_ros.ros import protocol, topics
 
 _ABOUT_CHUNKS = (INFO_TOPIC, protocol.STATUS, topics.DISAGREEMENT, topics.THRESHOLD, topics.GATE_WEIGHTS)
@@ -26,23 +25,23 @@ Handler = Callable[[Entry, float], object]
 
 
 @dataclass(frozen=True)
-class Run:
-    """Times are seconds from `start_ns`. `namespace` is the policy's, between slashes. `notes` say what is amiss."""
+class RecordedRun:
+    """Times are seconds from `start_ns`. `namespace` is the policy's, between slashes. `notes` are warnings."""
 
     name: str
     namespace: str
     robot: Robot
     start_ns: int
     seconds: float
-    films: dict[str, Film]
-    joints: list[Joint]
-    chunks: list[Chunk]
-    events: Events
+    thumbnails: dict[str, Thumbnails]
+    joints: list[JointHistory]
+    chunks: list[RecordedChunk]
+    events: EventCollector
     notes: list[str]
 
 
 def find_bag(path: Path) -> Path:
-    """`path`, or the only bag in it, as after one rollout with `record:=`."""
+    """`path` if it is a bag, or else the only bag in that folder."""
     if not path.exists():
         raise MohError(f"{path} does not exist")
     if is_bag(path):
@@ -55,17 +54,19 @@ def find_bag(path: Path) -> Path:
     return bags[0]
 
 
-def read_run(bag: Path, robot: Robot | None = None) -> Run:
-    """`robot` stands in for the one that the bag describes."""
+def read_run(bag: Path, robot: Robot | None = None) -> RecordedRun:
+    """Reads all that the page shows. `robot` replaces the one that is recorded in the bag."""
     try:
         robot = robot or recorded_robot(bag)
     except MohError as error:
         raise MohError(str(error) if str(bag) in str(error) else f"{bag}: {error}") from None
-    events, motion = Events(), Motion(robot)
-    chunks = Chunks(events)
-    films = {name: Film(camera, max(2, MAX_FRAMES // len(robot.cameras))) for name, camera in robot.cameras.items()}
+    events, motion = EventCollector(), JointCollector(robot)
+    chunks = ChunkCollector(events)
+    thumbnails = {
+        name: Thumbnails(camera, max(2, MAX_FRAMES // len(robot.cameras))) for name, camera in robot.cameras.items()
+    }
     handlers: dict[str, list[Handler]] = defaultdict(list)
-    for name, handler in _wire(robot, films, motion, chunks, events):
+    for name, handler in _handlers(robot, thumbnails, motion, chunks, events):
         handlers[name].append(handler)
     found = find_topics(read_contents(bag).topics, handlers)
     namespace = found.get(protocol.CHUNK, f"/{protocol.CHUNK}").removesuffix(protocol.CHUNK)
@@ -98,7 +99,7 @@ def read_run(bag: Path, robot: Robot | None = None) -> Run:
         notes.append(f"The bag has no messages on {', '.join(missing)}.")
     if events.states and events.states[-1].subject in ("running", "waiting"):
         notes.append("The recording ends before the rollout does.")
-    joints: list[Joint] = []
+    joints: list[JointHistory] = []
     for group in robot.groups.values():
         try:
             joints += motion.joints(group)
@@ -107,14 +108,20 @@ def read_run(bag: Path, robot: Robot | None = None) -> Run:
             joints += motion.joints(group, with_commands=False)
     seconds = max((end - start) / 1e9, 1e-3)
     events.close(seconds)
-    return Run(bag.resolve().name, namespace, robot, start, seconds, films, joints, chunks.assemble(), events, notes)
+    return RecordedRun(
+        bag.resolve().name, namespace, robot, start, seconds, thumbnails, joints, chunks.assemble(), events, notes
+    )
 
 
-def _wire(
-    robot: Robot, films: dict[str, Film], motion: Motion, chunks: Chunks, events: Events
+def _handlers(
+    robot: Robot,
+    thumbnails: dict[str, Thumbnails],
+    motion: JointCollector,
+    chunks: ChunkCollector,
+    events: EventCollector,
 ) -> Iterator[tuple[str, Handler]]:
     for name, camera in robot.cameras.items():
-        yield camera.topic, films[name].add
+        yield camera.topic, thumbnails[name].add
     for topic in robot.joint_states:
         yield topic, partial(motion.add_state, topic)
     for topic in map(recorded_topic, robot.groups.values()):

@@ -1,4 +1,4 @@
-"""The few words and figures at the top of a page."""
+"""The facts and key figures at the top of a page."""
 
 import math
 from collections import Counter
@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moh_ros.report.ratios import measure_cadence
-from moh_ros.report.reading import Run
-from moh_ros.report.thinning import shorten
+from moh_ros.report.downsampling import shorten
+from moh_ros.report.ratios import measure_timing
+from moh_ros.report.reading import RecordedRun
 
 _YEAR_2000 = 946684800  # An earlier time is simulated.
 
 
-class Figure(NamedTuple):
+class KeyFigure(NamedTuple):
     label: str
     value: str
     detail: str
 
 
-def facts(run: Run) -> dict[str, str]:
+def facts(run: RecordedRun) -> dict[str, str]:
     info, start = run.events.info, run.start_ns // 10**9
-    horizons = [*info.horizons[:2], "…", info.horizons[-1]] if _is_a_series(info.horizons) else info.horizons
+    horizons = [*info.horizons[:2], "…", info.horizons[-1]] if _is_evenly_spaced(info.horizons) else info.horizons
     known = {
         "bag": run.name,
         "recorded": start > _YEAR_2000 and f"{datetime.fromtimestamp(start, timezone.utc):%Y-%m-%d %H:%M:%S} UTC",
@@ -38,28 +38,28 @@ def facts(run: Run) -> dict[str, str]:
     return {name: shorten(value, 200) for name, value in known.items() if value}
 
 
-def outcomes(run: Run) -> dict[str, int]:
+def outcomes(run: RecordedRun) -> dict[str, int]:
     return dict(Counter(run.events.outcomes).most_common(5))
 
 
-def figures(run: Run) -> Iterator[Figure]:
+def figures(run: RecordedRun) -> Iterator[KeyFigure]:
     chunks, holds = run.chunks, run.events.holds
-    yield Figure("Duration", f"{run.seconds:.1f} s", f"{len(chunks) or 'no'} chunk{'s' * (len(chunks) != 1)}")
+    yield KeyFigure("Duration", f"{run.seconds:.1f} s", f"{len(chunks) or 'no'} chunk{'s' * (len(chunks) != 1)}")
     if steps := [chunk.steps for chunk in chunks]:
-        yield Figure("Steps a chunk", f"{np.mean(steps):.1f}", f"from {min(steps)} to {max(steps)}")
-    cadence = measure_cadence(chunks, run.events)
-    if math.isfinite(cadence.per_second):
-        yield Figure("Inferences", f"{cadence.per_second:.1f} /s", "while running")
-        yield Figure("Pace", f"{cadence.pace:.0%}", "of the steps due")
+        yield KeyFigure("Steps a chunk", f"{np.mean(steps):.1f}", f"from {min(steps)} to {max(steps)}")
+    timing = measure_timing(chunks, run.events)
+    if math.isfinite(timing.per_second):
+        yield KeyFigure("Inferences", f"{timing.per_second:.1f} /s", "while running")
+        yield KeyFigure("Pace", f"{timing.pace:.0%}", "of the steps due")
     if latencies := [chunk.latency_ms for chunk in chunks if math.isfinite(chunk.latency_ms)]:
-        yield Figure("Latency", f"{np.median(latencies):.1f} ms", f"median; worst {max(latencies):.0f}")
+        yield KeyFigure("Latency", f"{np.median(latencies):.1f} ms", f"median; worst {max(latencies):.0f}")
     if run.events.states:
-        yield Figure("Holds", str(len(holds)), f"{sum(span.end - span.start for span in holds):.2f} s in all")
+        yield KeyFigure("Holds", str(len(holds)), f"{sum(span.end - span.start for span in holds):.2f} s in all")
     if errors := [(joint.error, joint.name) for joint in run.joints if math.isfinite(joint.error)]:
-        yield Figure("Following error", f"{max(errors)[0]:.3f}", f"at worst, on {shorten(max(errors)[1], 40)}")
+        yield KeyFigure("Following error", f"{max(errors)[0]:.3f}", f"at worst, on {shorten(max(errors)[1], 40)}")
 
 
-def _describe_consensus(run: Run) -> str:
+def _describe_consensus(run: RecordedRun) -> str:
     if (last := run.events.info.consensus) is None:
         return ""
     text = (
@@ -68,5 +68,5 @@ def _describe_consensus(run: Run) -> str:
     return text + " at the end" * any(change.name.startswith("consensus.") for change in run.events.changes)
 
 
-def _is_a_series(numbers: tuple[int, ...]) -> bool:
+def _is_evenly_spaced(numbers: tuple[int, ...]) -> bool:
     return len(numbers) > 4 and len(set(np.diff(numbers))) == 1

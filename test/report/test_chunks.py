@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from moh_ros.report.chunks import match
+from moh_ros.report.chunks import match_by_time
 from moh_ros.report.reading import read_run
 
 TIMES = np.cumsum(np.random.default_rng(0).uniform(0.05, 0.7, 30))
@@ -10,14 +10,14 @@ TIMES = np.cumsum(np.random.default_rng(0).uniform(0.05, 0.7, 30))
 @pytest.mark.parametrize("lost", [[], [0], [1], [28], [29], [12, 13], [3, 20], list(range(7)), list(range(1, 30))])
 def test_a_lost_message_shifts_no_other(lost):
     kept = np.delete(np.arange(30), lost)
-    assert match(TIMES, TIMES[kept] + 0.001) == dict(enumerate(kept))
-    assert match(TIMES[kept], TIMES - 0.001) == {part: owner for owner, part in enumerate(kept)}
+    assert match_by_time(TIMES, TIMES[kept] + 0.001) == dict(enumerate(kept))
+    assert match_by_time(TIMES[kept], TIMES - 0.001) == {part: owner for owner, part in enumerate(kept)}
 
 
 def test_messages_that_a_stalled_recorder_gets_at_once_keep_their_order():
     owners, parts = np.arange(30) * 0.25, np.arange(30) * 0.25 + 0.001
     owners[11:13], parts[10:13] = 3.1 + np.arange(2) * 1e-4, 3.101 + np.arange(3) * 1e-4
-    assert match(owners, parts) == {index: index for index in range(30)}
+    assert match_by_time(owners, parts) == {index: index for index in range(30)}
 
 
 def test_the_token_finds_the_chunk_of_a_message_that_is_late(rollout):

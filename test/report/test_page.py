@@ -9,7 +9,7 @@ from plotly.graph_objects import Figure
 
 from moh_ros.data import messages
 from moh_ros.errors import MohError
-from moh_ros.report import frames, page, thinning
+from moh_ros.report import downsampling, page
 
 MARKUP = '</script><!--<u id="x">a & b</u> {{ 7*7 }} %{y} 牛奶'
 
@@ -101,8 +101,8 @@ def test_a_page_is_bounded_and_still_covers_a_long_bag(script, page_of, monkeypa
         bag.status(second, "running" if second % 2 else "waiting")
     found = page_of(bag.write())
     times = [time for time, _ in found.data["films"][0]["frames"]]
-    assert frames.MAX_FRAMES / 2 <= len(times) <= frames.MAX_FRAMES and np.diff([0, *times, 200]).max() < 1
-    assert len(found.data["timeline"]["data"][-1]["x"]) <= thinning.MAX_POINTS
+    assert downsampling.MAX_FRAMES / 2 <= len(times) <= downsampling.MAX_FRAMES and np.diff([0, *times, 200]).max() < 1
+    assert len(found.data["timeline"]["data"][-1]["x"]) <= downsampling.MAX_POINTS
     assert len(found.data["chunks"]) == 20 and "replays the 200 recorded chunks" in found.text
     assert len(found.tables["holds"]) == 11 and "The first 10 of 50" in found.text and len(found.text) < 10_000
 

@@ -32,7 +32,7 @@ def test_joints_are_read_by_name_and_frames_keep_their_colour(rollout):
     seconds = (arm.measured.times_ns - run.start_ns) / 1e9
     assert arm.measured.positions == pytest.approx(seconds - 0.02) and arm.commanded.positions == pytest.approx(seconds)
     assert arm.error == pytest.approx(0.02) and np.isnan(grip.error) and not run.notes
-    jpeg = base64.b64decode(run.films["top"].frames[0][1].partition(",")[2])
+    jpeg = base64.b64decode(run.thumbnails["top"].frames[0][1].partition(",")[2])
     assert decompress(np.frombuffer(jpeg, np.uint8))[4, 4] == pytest.approx([200, 0, 0], abs=4)
 
 
@@ -65,7 +65,9 @@ def test_a_stock_recording_in_a_namespace_gives_the_same(rollout, tmp_path):
     assert [(chunk.steps, chunk.threshold) for chunk in theirs.chunks] == [
         (chunk.steps, chunk.threshold) for chunk in ours.chunks
     ]
-    assert theirs.events.states == ours.events.states and theirs.films["top"].frames == ours.films["top"].frames
+    assert (
+        theirs.events.states == ours.events.states and theirs.thumbnails["top"].frames == ours.thumbnails["top"].frames
+    )
 
 
 def test_missing_topics_are_named_and_the_rest_is_shown(rollout, tmp_path, page_of):

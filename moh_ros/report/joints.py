@@ -15,23 +15,23 @@ _STREAMED_NS = 2 * 10**7  # Commands this close together need no samples between
 _IN_FORCE_NS = 10**8  # An arm may have been moved by other means since an older command.
 
 
-class Line(NamedTuple):
-    """Positions in the robot's units, with NaN at a gap."""
+class PositionSeries(NamedTuple):
+    """Bag times (N,), and one joint's positions (N,) in the robot's units, with NaN at a gap."""
 
     times_ns: np.ndarray
     positions: np.ndarray
 
 
-class Joint(NamedTuple):
-    """`error` is the largest distance from a command in force; NaN for a gripper, which may stop short."""
+class JointHistory(NamedTuple):
+    """`error` is the largest following error, in the robot's units; NaN for a gripper, which an object may stop."""
 
     name: str
-    measured: Line
-    commanded: Line
+    measured: PositionSeries
+    commanded: PositionSeries
     error: float
 
 
-class Positions:
+class PositionCollector:
     """Every position that `JointState` messages give for each of a robot's joints."""
 
     def __init__(self, robot: Robot) -> None:
@@ -48,16 +48,16 @@ class Positions:
                     series[1].append(position)
         return stamp_ns(message) - entry.time_ns if stamp_ns(message) else 0
 
-    def line(self, name: str) -> Line:
+    def series(self, name: str) -> PositionSeries:
         times, positions = map(np.array, self._series[name])
         [gaps] = np.nonzero(np.diff(times) > self._timeout_ns)
-        return Line(np.insert(times, gaps + 1, times[gaps]), np.insert(positions, gaps + 1, np.nan))
+        return PositionSeries(np.insert(times, gaps + 1, times[gaps]), np.insert(positions, gaps + 1, np.nan))
 
 
-class Motion:
+class JointCollector:
     def __init__(self, robot: Robot) -> None:
         self._robot, self._clock_offset = robot, 0
-        self._measured, self.dry_run = Positions(robot), Positions(robot)
+        self._measured, self.dry_run = PositionCollector(robot), PositionCollector(robot)
         self._commands = {
             recorded_topic(group): (Commands(robot.controller_joints(group)), array("q"))
             for group in robot.groups.values()
@@ -71,12 +71,12 @@ class Motion:
         commands.add(entry, self._clock_offset)
         sent.append(entry.time_ns)
 
-    def joints(self, group: Group, with_commands: bool = True) -> Iterator[Joint]:
-        """In a dry run, the commands are those that would have been sent."""
+    def joints(self, group: Group, with_commands: bool = True) -> Iterator[JointHistory]:
+        """The history of each joint of `group`. In a dry run, the commands are those that would have been sent."""
         commands, sent = self._commands[recorded_topic(group)]
-        measured = {name: self._measured.line(name) for name in group.joints}
+        measured = {name: self._measured.series(name) for name in group.joints}
         if not (commands and with_commands):
-            yield from (Joint(name, line, self.dry_run.line(name), np.nan) for name, line in measured.items())
+            yield from (JointHistory(name, line, self.dry_run.series(name), np.nan) for name, line in measured.items())
             return
         sent_at, seen_at = np.array(sent), max((line.times_ns for line in measured.values()), key=len)
         between = seen_at - sent_at[np.searchsorted(sent_at, seen_at, "right") - 1] > _STREAMED_NS
@@ -88,4 +88,4 @@ class Motion:
             errors = np.abs(column[rows] - line.positions)[(rows >= 0) & (idle[rows] < _IN_FORCE_NS)]
             is_gripper = group.is_gripper or group.joints[name].gripper
             error = np.nan if is_gripper else float(np.fmax.reduce(errors, initial=np.nan))
-            yield Joint(name, line, Line(times, column), error)
+            yield JointHistory(name, line, PositionSeries(times, column), error)
