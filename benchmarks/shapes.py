@@ -55,7 +55,7 @@ def measure(name: str, barrier: multiprocessing.Barrier, turn: multiprocessing.L
     gc.collect()
     torch.cuda.empty_cache()
     baseline = shape.get("baseline", "compiled")
-    form = baseline and baseline_form(baseline, policy.workload, benchmark.inputs)
+    form = baseline and baseline_form(baseline, policy.backend_config, benchmark.inputs)
     if times := alone(lambda: form and benchmark.time(form.run, baseline).summary()):
         difference = np.linalg.norm(form.run(benchmark.inputs).actions - ours) / np.linalg.norm(ours)
         print(name, baseline, json.dumps(times | {"relative_difference": float(difference)}), flush=True)

@@ -138,7 +138,7 @@ def write_robot(folder: Path, rate: float) -> Robot:
 
 def write_model(folder: Path, robot: Robot) -> None:
     from moh_ros.model.config import ConvStemConfig, preset
-    from moh_ros.model.random_weights import random_model
+    from moh_ros.model.model import random_model
     from moh_ros.policy.bundle import save_bundle
     from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
 

@@ -18,14 +18,12 @@ import torch
 from triton import cdiv
 from triton.errors import TritonError
 
-from moh_ros.backends.cuda import fused_sampler
-from moh_ros.backends.fp8 import fp8_products
-from moh_ros.backends.kernels.card import HOPPER_TILES, LIBRARY, Card, Tile
-from moh_ros.backends.kernels.offline import OfflineCard
-from moh_ros.backends.replay import capture, device_ms
+from moh_ros.backends.cuda_graphs import capture, device_ms
+from moh_ros.backends.fp8 import fp8_linears
+from moh_ros.backends.kernels.ops import fused_sampler
+from moh_ros.backends.kernels.target import CUBLAS, HOPPER_TILES, GpuTarget, OfflineTarget, Tile
 from moh_ros.model.config import DEFAULT_HORIZONS, preset
-from moh_ros.model.model import MohModel, empty_model
-from moh_ros.model.random_weights import random_model
+from moh_ros.model.model import MohModel, empty_model, random_model
 
 Case = tuple[str, tuple[int, ...], bool]  # A stage, its horizons, and whether it runs in FP8.
 Key = tuple[str, int]  # A shape, and its rows.
@@ -36,47 +34,51 @@ CASES: list[Case] = [
     ("backbone", DEFAULT_HORIZONS, False),
     ("expert", DEFAULT_HORIZONS, True),
 ]
-PROCESSORS, SHARED_BYTES = 132, 227 << 10
+SM_COUNT, SHARED_BYTES = 132, 227 << 10
 
 
-def stage(name: str, model: MohModel, fp8: bool, card: Card, device: str) -> Callable[[], torch.Tensor]:
-    sampler = fused_sampler(model, dict.fromkeys(fp8_products(model), 16.0) if fp8 else {}, card, device)
+def stage(name: str, model: MohModel, fp8: bool, target: GpuTarget, device: str) -> Callable[[], torch.Tensor]:
+    sampler = fused_sampler(model, dict.fromkeys(fp8_linears(model), 16.0) if fp8 else {}, target, device)
     config, backbone, randn = model.config, sampler.backbone, partial(torch.randn, device=device)
-    span = backbone.positions.of_prefix(528, torch.tensor([528], device=device))
+    context = backbone.rope.prefix_context(528, torch.tensor([528], device=device))
     if name == "vision":
         return partial(backbone.vision, sampler.ops, randn(1, 2, 224, 224, 3))
     if name == "backbone":
         x = randn(1, 528, config.backbone.width)
-        return lambda: sampler.ops.project(backbone.stack(sampler.ops, x, span)[0], backbone.last, span)
+        return lambda: sampler.ops.qkv_rope(backbone.stack(sampler.ops, x, context)[0], backbone.last, context)
     keys = [randn(1, 528, 2560).bfloat16()[..., -512:] for _ in range(config.expert.depth)]
-    span = backbone.positions.of_actions(span, sampler.expert.packing)
-    return partial(sampler.expert, sampler.ops, keys, span, randn(1, 32), randn(1, 30, 32), sampler.timings[:1])
+    context = backbone.rope.action_context(context, sampler.expert.packing)
+    return partial(
+        sampler.expert, sampler.ops, keys, context, randn(1, 32), randn(1, 30, 32), sampler.time_embeddings[:1]
+    )
 
 
 @cache
-def offline_stage(case: Case) -> tuple[OfflineCard, Callable[[], torch.Tensor]]:
-    config, card = preset("pi05", horizons=case[1]), OfflineCard(90, PROCESSORS)
+def offline_stage(case: Case) -> tuple[OfflineTarget, Callable[[], torch.Tensor]]:
+    config, target = preset("pi05", horizons=case[1]), OfflineTarget(90, SM_COUNT)
     two = {name: getattr(config, name).model_copy(update={"depth": 2}) for name in ("vision", "backbone", "expert")}
-    return card, stage(case[0], empty_model(config.with_options(**two)), case[2], card, "meta")
+    return target, stage(case[0], empty_model(config.with_options(**two)), case[2], target, "meta")
 
 
 def shapes_of(case: Case) -> dict[Key, Tile]:
     """Each shape and row count that a stage asks its card about, with the tile that it gets now."""
-    (card, run), asked = offline_stage(case), {}
-    card.choose = lambda shape, rows, usual: asked.setdefault((shape, rows), Card.choose(card, shape, rows, usual))
-    card.launch = lambda *args, **constants: None
+    (target, run), asked = offline_stage(case), {}
+    target.choose = lambda shape, rows, usual: asked.setdefault(
+        (shape, rows), GpuTarget.choose(target, shape, rows, usual)
+    )
+    target.launch = lambda *args, **constants: None
     run()
-    del card.choose, card.launch
+    del target.choose, target.launch
     kinds = (" 8-bit",) if case[2] else (" 16-bit", "attention")
     return {key: tile for key, tile in asked.items() if any(kind in key[0] for kind in kinds)}
 
 
-def set_tile(card: Card, shape: str, rows: int, tile: Tile) -> None:
-    card.tuned.setdefault(shape, {})[cdiv(rows, 64) * 64] = tile
+def set_tile(target: GpuTarget, shape: str, rows: int, tile: Tile) -> None:
+    target.tuned.setdefault(shape, {})[cdiv(rows, 64) * 64] = tile
 
 
 def precompile(job: tuple[Case, str, int, Tile]) -> None:
-    card, run = offline_stage(job[0])
+    target, run = offline_stage(job[0])
     asked = [False]
 
     def choose(shape: str, rows: int, usual: Tile) -> Tile:
@@ -85,23 +87,23 @@ def precompile(job: tuple[Case, str, int, Tile]) -> None:
 
     def launch(kernel: object, *args: object, **constants: object) -> None:
         if asked[-1]:  # The kernel of the job's shape, and those that take its result.
-            OfflineCard.launch(card, kernel, *args, **constants)
+            OfflineTarget.launch(target, kernel, *args, **constants)
 
-    card.choose, card.launch = choose, launch
+    target.choose, target.launch = choose, launch
     run()
 
 
-def product_tiles(shape: str, rows: int) -> Iterator[Tile]:
+def gemm_tiles(shape: str, rows: int) -> Iterator[Tile]:
     """Tiles that roughly fill the card once."""
     (n, k), size = map(int, shape.split()[1].split("x")), 1 if shape.endswith(" 8-bit") else 2
     splits = (1, 2, 3, 4, 8) if n in (1024, 1152, 2048) else (1,)
-    yield from (LIBRARY._replace(split=split) for split in splits if k % (8 * split) == 0)
+    yield from (CUBLAS._replace(split=split) for split in splits if k % (8 * split) == 0)
     if rows > 512:
         return  # cuBLAS wins all of the backbone's.
     heights = [(32, 0), (64, 0)] if rows <= 32 else [(64, 0), (128, 0), (128, 64)]
     for (height, extra), columns, split in product(heights, (16, 32, 64, 128), splits):
         programs, area = cdiv(rows, height + extra) * cdiv(n, columns) * split, (height + extra) * columns
-        if not 0.45 * PROCESSORS <= programs <= (1.5 if split == 1 else 1) * PROCESSORS or (rows > 32 > columns):
+        if not 0.45 * SM_COUNT <= programs <= (1.5 if split == 1 else 1) * SM_COUNT or (rows > 32 > columns):
             continue
         for depth in {128 // size, 256 // size, 512 // size} if rows < 256 else {128 // size}:
             steps, stage_bytes = cdiv(k, depth * split), (height + extra + columns) * depth * size
@@ -120,7 +122,7 @@ def attention_tiles(shape: str, rows: int) -> Iterator[Tile]:
     head, early = max(depths), {5: 128, 6: 128, 10: 64} if "actions" in shape else {}
     for height, keys, depth, split in product((32, 64, 128), (32, 64), depths, (1, 2, 4, 5, 6, 10)):
         programs = cdiv(rows, height) * sequences * split * head // depth
-        if 0.55 * PROCESSORS <= programs <= PROCESSORS and (height >= 64 or rows < 256):
+        if 0.55 * SM_COUNT <= programs <= SM_COUNT and (height >= 64 or rows < 256):
             stages = min((SHARED_BYTES - 2 * height * head) // (2 * keys * (head + depth)), 3)
             tile = Tile(height, keys, depth, split, 8 if height == 128 else 4, stages)
             yield tile
@@ -130,7 +132,7 @@ def attention_tiles(shape: str, rows: int) -> Iterator[Tile]:
 
 def neighbours(shape: str, tile: Tile) -> list[Tile]:
     changes = [{"warps": 12 - tile.warps}, {"stages": tile.stages + 1}, {"stages": max(1, tile.stages - 1)}]
-    if shape.startswith("product"):
+    if shape.startswith("gemm"):
         changes.append({"tma": not tile.tma})
     return [tile._replace(**change) for change in changes if tile.rows]
 
@@ -138,8 +140,8 @@ def neighbours(shape: str, tile: Tile) -> list[Tile]:
 class Search:
     """One stage on the GPU, and its best tiles so far."""
 
-    def __init__(self, case: Case, card: Card, workers: Pool) -> None:
-        self.case, self.card, self.workers, self.best = case, card, workers, shapes_of(case)
+    def __init__(self, case: Case, target: GpuTarget, workers: Pool) -> None:
+        self.case, self.target, self.workers, self.best = case, target, workers, shapes_of(case)
         self.pending: list[AsyncResult] = []
         self.candidates: dict[Key, list[Tile]] = {}
 
@@ -154,8 +156,8 @@ class Search:
         for job in self.pending:
             job.wait()
         for key, tile in self.best.items():
-            set_tile(self.card, *key, tile)
-        self.run = stage(self.case[0], full_model(self.case[1]), self.case[2], self.card, "cuda")
+            set_tile(self.target, *key, tile)
+        self.run = stage(self.case[0], full_model(self.case[1]), self.case[2], self.target, "cuda")
         self.expected, self.pool = self.run().float(), torch.cuda.graph_pool_handle()
         self.pool_keeper = capture(self.run, self.pool)
         for _ in range(2):
@@ -169,12 +171,12 @@ class Search:
         times = {tile: self.time(key, tile) for tile in dict.fromkeys([self.best[key], *tiles])}
         ranked = sorted(times, key=times.get)
         self.best[key] = ranked[0]
-        set_tile(self.card, *key, ranked[0])
+        set_tile(self.target, *key, ranked[0])
         print(self.case[0], *key, *(f"{1000 * times[tile]:.0f}us {tuple(tile)}" for tile in ranked), sep=" | ")
         return ranked
 
     def time(self, key: Key, tile: Tile) -> float:
-        set_tile(self.card, *key, tile)
+        set_tile(self.target, *key, tile)
         outputs = []
         try:
             milliseconds = device_ms(capture(lambda: outputs.append(self.run()), self.pool), repeats=7)
@@ -196,22 +198,22 @@ def full_model(horizons: tuple[int, ...]) -> MohModel:
 @torch.inference_mode()
 def main() -> None:
     with multiprocessing.get_context("fork").Pool(max(1, len(os.sched_getaffinity(0)) - 1)) as workers:
-        card = Card.current()
-        searches = [Search(case, card, workers) for case in CASES]
+        target = GpuTarget.current()
+        searches = [Search(case, target, workers) for case in CASES]
         for search in searches:
-            search.submit(lambda key, _: (product_tiles if key[0].startswith("product") else attention_tiles)(*key))
+            search.submit(lambda key, _: (gemm_tiles if key[0].startswith("gemm") else attention_tiles)(*key))
         for search in searches:
             search.sweep()
             search.submit(lambda key, tile: neighbours(key[0], tile))
-            write(card)
+            write(target)
         for search in searches:
             search.sweep()
-            write(card)
+            write(target)
 
 
-def write(card: Card) -> None:
+def write(target: GpuTarget) -> None:
     lines = (
-        f" {json.dumps(shape)}: {json.dumps(tiles, sort_keys=True)}" for shape, tiles in sorted(card.tuned.items())
+        f" {json.dumps(shape)}: {json.dumps(tiles, sort_keys=True)}" for shape, tiles in sorted(target.tuned.items())
     )
     HOPPER_TILES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from moh_ros.backends.cache import Cache
+from moh_ros.backends.cache import ArtifactCache
 from moh_ros.model.model import MohModel
 
 
-class Inputs(NamedTuple):
+class ModelInputs(NamedTuple):
     """One observation in host memory, as the model takes it."""
 
     pixels: NDArray[np.uint8]  # (cameras, S, S, 3)
@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
     noise: NDArray[np.float32]  # (H, A)
 
 
-class Outputs(NamedTuple):
+class ModelOutputs(NamedTuple):
     """One chunk in host memory, in arrays that the caller may keep."""
 
     actions: NDArray[np.float32]  # (H, A), normalised
@@ -30,12 +30,12 @@ class Outputs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workload:
+class BackendConfig:
     """A model, and all that is fixed about how it is run. Back ends leave `model` as it is."""
 
     model: MohModel
     cameras: int
-    cache: Cache
+    cache: ArtifactCache
     precision: str = "bf16"  # Of the products on a GPU: bf16 or fp8. A CPU computes in float32.
     input_ranges: Mapping[str, float] = field(default_factory=dict)  # For fp8: each product's largest input, by name.
     threads: int = 1  # Of the CPU.
@@ -49,7 +49,7 @@ class Backend(Protocol):
     name: str
     precision: str  # float32, bf16 or fp8
 
-    def run(self, inputs: Inputs) -> Outputs: ...
+    def run(self, inputs: ModelInputs) -> ModelOutputs: ...
 
     def prefix_cache(self) -> NDArray[np.float32]:
         """The last run's keys and values, (layers, P, 2 * head_dim), with any padding. For the check against torch."""

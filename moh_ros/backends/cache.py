@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -13,14 +13,28 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from moh_ros.backends.checksum import checksum, map_file
 from moh_ros.errors import MohError
 from moh_ros.model.model import MohModel
 from moh_ros.resources import user_cache
 from moh_ros.scratch import scratch_folder
 
+_BLOCK = 4096  # Bytes. Each block is summed as 64-bit words, and only the sums are hashed.
 HASHED_BYTES = 256 << 10  # Of each tensor, for `weights_digest`.
 CHECKSUMS_FILE = "checksums.json"
+
+log = logging.getLogger(__name__)
+
+
+def checksum(arrays: Iterable[NDArray[np.uint8]]) -> str:
+    """Of all the bytes of flat `arrays`. It guards against accidents, not against a forger."""
+    digest = hashlib.sha256()
+    for data in arrays:
+        # A small array is hashed as it is, so that the order within its blocks counts too.
+        whole = len(data) // _BLOCK * _BLOCK if len(data) > 256 * _BLOCK else 0
+        digest.update(data[:whole].view(np.uint64).reshape(-1, _BLOCK // 8).sum(1).data)
+        digest.update(data[whole:].data)
+    return digest.hexdigest()
+
 
 _PACKAGE = Path(__file__).parents[1]
 # Of the code that makes the entries. It is read now, so that it is the code that this process runs.
@@ -28,7 +42,9 @@ CODE_DIGEST = checksum(
     np.fromfile(path, np.uint8) for part in ("model", "backends") for path in sorted((_PACKAGE / part).rglob("*.py"))
 )
 
-log = logging.getLogger(__name__)
+
+def map_file(path: Path) -> NDArray[np.uint8]:
+    return np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
 
 
 def _digest(*parts: object) -> str:
@@ -51,14 +67,14 @@ def _file_checksums(entry: Path) -> dict[str, str]:
     return {path.name: checksum([map_file(path)]) for path in entry.iterdir() if path.name != CHECKSUMS_FILE}
 
 
-def _is_whole(entry: Path) -> bool:
+def _is_intact(entry: Path) -> bool:
     try:
         return json.loads((entry / CHECKSUMS_FILE).read_bytes()).items() <= _file_checksums(entry).items()
     except (OSError, ValueError, AttributeError):
         return False
 
 
-class Cache:
+class ArtifactCache:
     """A bundle's `cache` folder or, where that cannot be written, the user's."""
 
     def __init__(self, bundle: Path, model: MohModel) -> None:
@@ -74,7 +90,7 @@ class Cache:
         """The folder that `get` made for the same code, model, `kind` and `key`. A damaged one is removed."""
         name = self._name(kind, key)
         for entry in (root / name for root in (self._own, self._users) if (root / name).is_dir()):
-            if _is_whole(entry):
+            if _is_intact(entry):
                 return entry
             log.warning("%s is damaged, and will be made again", entry)
             shutil.rmtree(entry, ignore_errors=True)
@@ -98,7 +114,7 @@ class Cache:
             try:
                 draft.rename(entry)
             except OSError:
-                if not _is_whole(entry):  # Else another process built it meanwhile.
+                if not _is_intact(entry):  # Else another process built it meanwhile.
                     raise
         return entry
 

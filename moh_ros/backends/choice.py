@@ -15,10 +15,10 @@ from typing import TypeVar
 
 import torch
 
-from moh_ros.backends.base import Backend, Workload
+from moh_ros.backends.base import Backend, BackendConfig
 from moh_ros.backends.gpu import driver_version, why_no_gpu
-from moh_ros.backends.proof import probe, prove
 from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.verify import probe, verify_backend
 from moh_ros.errors import MohError
 
 T = TypeVar("T")
@@ -31,25 +31,25 @@ MAX_AUTO_ONNX_PARAMETERS = 100e6
 log = logging.getLogger(__name__)
 
 
-def open_backend(name: str, workload: Workload, **options: bool) -> Backend:
+def open_backend(name: str, config: BackendConfig, **options: bool) -> Backend:
     """A back end that is warm and proven. One that is asked for by name never falls back."""
     gpu = torch.cuda.is_available()
     if name in GPU_BACKENDS and not gpu:
         raise MohError(f"the {name} back end needs an NVIDIA GPU, and {why_no_gpu()}; valid here: auto, torch, onnx")
     if name == "auto":
-        return _first_that_works(workload)
-    if workload.precision == "fp8" and name not in GPU_BACKENDS:
+        return _first_that_works(config)
+    if config.precision == "fp8" and name not in GPU_BACKENDS:
         raise MohError(f"fp8 needs the cuda or tensorrt back end; {name} computes in float32")
     if name == "torch":
-        return TorchBackend(workload)
-    backend: Backend = getattr(import_module(f"moh_ros.backends.{name}"), CLASSES[name])(workload, **options)
-    prove(backend, workload)
+        return TorchBackend(config)
+    backend: Backend = getattr(import_module(f"moh_ros.backends.{name}"), CLASSES[name])(config, **options)
+    verify_backend(backend, config)
     return backend
 
 
-def _first_that_works(workload: Workload) -> Backend:
-    plain = replace(workload, precision="bf16", input_ranges={})
-    for label, reason, start in _candidates(workload, plain):
+def _first_that_works(config: BackendConfig) -> Backend:
+    plain = replace(config, precision="bf16", input_ranges={})
+    for label, reason, start in _candidates(config, plain):
         if backend := _attempt(label, start):
             log.info("Back end %s, in %s: %s", label, backend.precision, reason)
             return backend
@@ -57,10 +57,10 @@ def _first_that_works(workload: Workload) -> Backend:
     return open_backend("torch", plain)
 
 
-def _candidates(workload: Workload, plain: Workload) -> Iterator[tuple[str, str, Callable[[], Backend]]]:
+def _candidates(config: BackendConfig, plain: BackendConfig) -> Iterator[tuple[str, str, Callable[[], Backend]]]:
     """From the fastest down: a label, why it would be taken, and how to open it. `plain` is without FP8."""
     if torch.cuda.is_available():
-        for each in (workload, plain) if workload.precision == "fp8" else (workload,):
+        for each in (config, plain) if config.precision == "fp8" else (config,):
             names, reason = _rank(each)
             yield from ((name, reason, partial(open_backend, name, each)) for name in names)
         without_kernels = partial(open_backend, "cuda", plain, kernels=False)
@@ -70,13 +70,13 @@ def _candidates(workload: Workload, plain: Workload) -> Iterator[tuple[str, str,
         log.info("The model runs on the CPU, in float32: %s", why_no_gpu())
     if missing := [module for module in ("onnxruntime", "onnxscript") if not find_spec(module)]:
         log.info("onnx is left out: %s is not installed", missing[0])
-    elif sum(weight.numel() for weight in workload.model.parameters()) > MAX_AUTO_ONNX_PARAMETERS:
+    elif sum(weight.numel() for weight in config.model.parameters()) > MAX_AUTO_ONNX_PARAMETERS:
         log.info("onnx is left out: a float32 export of this model would be too large")
     else:
         yield "onnx", "ONNX Runtime is the fastest on a CPU", partial(open_backend, "onnx", plain)
 
 
-def _rank(workload: Workload) -> tuple[list[str], str]:
+def _rank(config: BackendConfig) -> tuple[list[str], str]:
     """The GPU back ends that are worth opening, the faster first, and why.
 
     Only a race that both finished is remembered: a failure may pass, as when another process held the memory.
@@ -84,17 +84,17 @@ def _rank(workload: Workload) -> tuple[list[str], str]:
     libraries = [_installed(name) for name in ("tensorrt", "tensorrt_rtx", "triton")]
     if not any(libraries[:2]):
         return ["cuda"], "TensorRT is not installed"
-    card = _attempt("the GPU", torch.cuda.get_device_name)
-    key = (card, driver_version(), torch.__version__, libraries, workload.precision, workload.cameras)
-    if (folder := workload.cache.find("choice", key)) is None:
+    gpu = _attempt("the GPU", torch.cuda.get_device_name)
+    key = (gpu, driver_version(), torch.__version__, libraries, config.precision, config.cameras)
+    if (folder := config.cache.find("choice", key)) is None:
         times = {}
         for name, other in (GPU_BACKENDS, GPU_BACKENDS[::-1]):  # One at a time: a card may not hold both.
-            if (time_ms := _attempt(name, partial(_median_ms, name, workload))) is None:
+            if (time_ms := _attempt(name, partial(_median_ms, name, config))) is None:
                 return [other], f"{name} cannot run here"
             log.info("%s takes %.1f ms a chunk", name, time_ms)
             times[name] = time_ms
         order = " ".join(sorted(times, key=times.__getitem__))
-        folder = workload.cache.get("choice", key, lambda new: (new / "order").write_text(order))
+        folder = config.cache.get("choice", key, lambda new: (new / "order").write_text(order))
     return (folder / "order").read_text().split(), "it is the fastest that runs on this GPU"
 
 
@@ -118,8 +118,8 @@ def _attempt(label: str, work: Callable[[], T]) -> T | None:
                 torch.cuda.empty_cache()
 
 
-def _median_ms(name: str, workload: Workload) -> float:
-    backend, inputs, times = open_backend(name, workload), probe(workload), []
+def _median_ms(name: str, config: BackendConfig) -> float:
+    backend, inputs, times = open_backend(name, config), probe(config), []
     for _ in range(30):
         start = time.perf_counter()
         backend.run(inputs)

@@ -1,31 +1,22 @@
 """The `cuda` back end: the model's layer loop over Triton kernels, under one CUDA graph."""
 
-import copy
 import logging
-from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from moh_ros.backends.base import Inputs, Outputs, Workload
-from moh_ros.backends.gpu import CAPABILITIES, check_gpu_memory, check_precision, weight_bytes
-from moh_ros.backends.overlap import overlapped
-from moh_ros.backends.replay import DeviceInputs, Replay, capture, device_ms, text_buckets
+from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
+from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs, capture, device_ms, text_buckets
+from moh_ros.backends.gpu import CAPABILITIES, check_gpu_memory, check_precision, plain_sampler, weight_bytes
 from moh_ros.errors import MohError
-from moh_ros.model.layers import Layer
-from moh_ros.model.model import MohModel
+from moh_ros.model.attention import AttentionContext, Packing
 from moh_ros.model.ops import Linear, Mixture, Ops
-from moh_ros.model.packing import Packing
 from moh_ros.model.sampler import Sampler
-from moh_ros.model.vision import SigLip
-
-if TYPE_CHECKING:
-    from moh_ros.backends.kernels.card import Card
 
 log = logging.getLogger(__name__)
 
@@ -41,26 +32,27 @@ class AutocastOps(Ops):
 class CudaBackend:
     name = "cuda"
 
-    def __init__(self, workload: Workload, kernels: bool = True) -> None:
+    def __init__(self, config: BackendConfig, kernels: bool = True) -> None:
         """Without `kernels`, or on a system that cannot run them, it takes torch's own operations."""
-        self.precision = workload.precision
+        self.precision = config.precision
         if self.precision == "fp8":
             check_precision("fp8")
         elif torch.cuda.get_device_capability() < CAPABILITIES["bf16"]:
             self.precision = "float32"
-        check_gpu_memory(weight_bytes(workload, self.precision))
-        obstacle = "this card has no bfloat16" if self.precision == "float32" else kernels and why_no_kernels()
-        if obstacle and self.precision == "fp8":
-            raise MohError(f"fp8 on the cuda back end needs its kernels, but {obstacle}")
-        if obstacle:
-            log.warning("cuda runs torch's slower operations in %s, as %s", self.precision, obstacle)
-        self._fused, rounded = kernels and not obstacle, self.precision != "float32"
+        check_gpu_memory(weight_bytes(config, self.precision))
+        reason = "this card has no bfloat16" if self.precision == "float32" else kernels and why_no_kernels()
+        if reason and self.precision == "fp8":
+            raise MohError(f"fp8 on the cuda back end needs its kernels, but {reason}")
+        if reason:
+            log.warning("cuda runs torch's slower operations in %s, as %s", self.precision, reason)
+        self._fused, rounded = kernels and not reason, self.precision != "float32"
         if self._fused:
-            from moh_ros.backends.kernels.card import Card
+            from moh_ros.backends.kernels.ops import fused_sampler
+            from moh_ros.backends.kernels.target import GpuTarget
 
-            self.sampler = fused_sampler(workload.model, workload.input_ranges, Card.current())
+            self.sampler = fused_sampler(config.model, config.input_ranges, GpuTarget.current())
         else:
-            self.sampler = plain_sampler(workload.model, dtype=torch.bfloat16 if rounded else None)
+            self.sampler = plain_sampler(config.model, dtype=torch.bfloat16 if rounded else None)
             self.sampler.ops = AutocastOps()
         autocast = rounded and not self._fused
         self._arithmetic = partial(torch.autocast, "cuda", torch.bfloat16, enabled=autocast, cache_enabled=False)
@@ -68,26 +60,26 @@ class CudaBackend:
 
         def compute(inputs: DeviceInputs) -> tuple[Mixture, Tensor]:
             with self._arithmetic():
-                return overlapped(self.sampler, inputs, side)
+                return run_overlapped(self.sampler, inputs, side)
 
         log.info("Capturing the CUDA graphs. A first start also compiles the kernels, and takes longer")
-        self.replay = Replay(workload, compute, text_buckets(workload.model.config.max_prompt_tokens))
+        self.runner = CudaGraphRunner(config, compute, text_buckets(config.model.config.max_prompt_tokens))
 
-    def run(self, inputs: Inputs) -> Outputs:
-        return self.replay.run(inputs)
+    def run(self, inputs: ModelInputs) -> ModelOutputs:
+        return self.runner.run(inputs)
 
     def prefix_cache(self) -> NDArray[np.float32]:
-        cache = self.replay.prefix_cache()
+        cache = self.runner.prefix_cache()
         if not self._fused:
             return cache
         keys, values = np.split(cache, 2, -1)  # The kernels keep the two entries of each RoPE pair side by side.
         return np.concatenate([keys[..., ::2], keys[..., 1::2], values], -1)
 
     @torch.inference_mode()
-    def stage_ms(self, inputs: Inputs) -> dict[str, float]:
+    def stage_ms(self, inputs: ModelInputs) -> dict[str, float]:
         """The GPU's time in each stage, when each runs alone."""
         self.run(inputs)
-        sampler, (pixels, text, length, state, noise) = self.sampler, self.replay.inputs_for(len(inputs.tokens))
+        sampler, (pixels, text, length, state, noise) = self.sampler, self.runner.inputs_for(len(inputs.tokens))
         with self._arithmetic():
             prefix = sampler.prefix(pixels, text, length)
             vision = device_ms(capture(lambda: sampler.backbone.vision(sampler.ops, pixels.float())))
@@ -105,38 +97,43 @@ def why_no_kernels() -> str | None:
     return None
 
 
-def plain_sampler(model: MohModel, device: str = "cuda", dtype: torch.dtype | None = torch.bfloat16) -> Sampler:
-    """A sampler on `device` with the reference operations. Its products are in `dtype` only under autocast."""
-    return _placed(Sampler(model), device, dtype, {})
+class _EventRecordingOps:
+    """Stands for `ops`, and records an event as each layer's keys and values are made."""
+
+    def __init__(self, ops: Ops) -> None:
+        self._ops = ops
+        self.events: list[torch.cuda.Event] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ops, name)
+
+    def qkv_rope(self, h: Tensor, qkv: Linear, context: AttentionContext) -> Tensor:
+        projected = self._ops.qkv_rope(h, qkv, context)
+        self.events.append(torch.cuda.current_stream().record_event())
+        return projected
 
 
-def fused_sampler(
-    model: MohModel,
-    input_ranges: Mapping[str, float],
-    card: "Card",
-    device: str = "cuda",
-    dtype: torch.dtype = torch.bfloat16,
-) -> Sampler:
-    """A sampler on `device` whose operations are the kernels."""
-    from moh_ros.backends.kernels.ops import FusedOps
-    from moh_ros.backends.kernels.weights import prepare_products
+class _AwaitedCache(list[Tensor]):
+    """A cache whose first reader of each layer waits for that layer's event."""
 
-    products = prepare_products(model, input_ranges, device, dtype)
-    # The kernels hold these weights in their own form. The modules stay behind, as the keys to them.
-    sampler = _placed(Sampler(model), device, dtype, {id(linear): linear for linear in products})
-    sampler.ops = FusedOps(products, card, dtype)
-    return sampler
+    def __init__(self, layers: list[Tensor], events: list[torch.cuda.Event]) -> None:
+        super().__init__(layers)
+        self._pending = dict(enumerate(events))
+
+    def __getitem__(self, layer: Any) -> Any:
+        if layer in self._pending:
+            torch.cuda.current_stream().wait_event(self._pending.pop(layer))
+        return super().__getitem__(layer)
 
 
-def _placed(sampler: Sampler, device: str, dtype: torch.dtype | None, kept: dict[int, Any]) -> Sampler:
-    """A copy on `device`, made without one on the host: the large products in `dtype`, and the rest in float32."""
-    owners = [module for module in sampler.modules() if isinstance(module, Layer | SigLip)]
-    large = {sampler.backbone.last, *(m for owner in owners for m in owner.children() if isinstance(m, Linear))}
-    memo = dict(kept)
-    for module in sampler.modules():
-        if id(module) not in kept:
-            for weight in module.parameters(recurse=False):
-                placed = weight.to(device, dtype if module in large else torch.float32)
-                memo[id(weight)] = nn.Parameter(placed, requires_grad=False)
-            memo |= {id(buffer): buffer.to(device) for buffer in module.buffers(recurse=False)}
-    return copy.deepcopy(sampler, memo)
+def run_overlapped(sampler: Sampler, inputs: DeviceInputs, side: torch.cuda.Stream) -> tuple[Mixture, Tensor]:
+    """The same as `sampler(*inputs)`, with the expert on the stream `side`. Gives the prefix's cache too."""
+    recording = _EventRecordingOps(sampler.ops)
+    prefix = sampler.backbone(recording, inputs.pixels, inputs.text, inputs.text_length)
+    side.wait_event(recording.events[0])
+    with torch.cuda.stream(side):
+        awaited = prefix._replace(cache=_AwaitedCache(prefix.cache, recording.events))
+        mixture = sampler.actions(awaited, inputs.state, inputs.noise)
+    cache = torch.cat(prefix.cache)  # While this stream would only wait for the expert.
+    torch.cuda.current_stream().wait_stream(side)
+    return mixture, cache

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
-from moh_ros.backends.base import Workload
+from moh_ros.backends.base import BackendConfig
+from moh_ros.backends.cuda_graphs import text_buckets
 from moh_ros.backends.gpu import check_gpu_memory, check_host_memory, check_precision, driver_version, weight_bytes
-from moh_ros.backends.graphs import GRAPHS, graph_key, stored_graphs, varying_shapes
-from moh_ros.backends.replay import text_buckets
+from moh_ros.backends.graphs import GRAPHS, graph_key, varying_shapes
+from moh_ros.backends.onnx import cached_graphs
 from moh_ros.errors import MohError
 from moh_ros.progress import track
 
@@ -77,39 +78,39 @@ def library_logger(trt: Any) -> Any:
     return Logger()
 
 
-def stored_engines(workload: Workload) -> Path:
+def cached_engines(config: BackendConfig) -> Path:
     """The folder of `prefix.engine` and `actions.engine`."""
     trt = find_library()
     if torch.cuda.is_available():  # The builder would only warn.
-        check_precision(workload.precision)
+        check_precision(config.precision)
 
     def build(folder: Path) -> None:
-        _check_room(workload, folder)
-        graphs = stored_graphs(workload, workload.precision)
+        _check_room(config, folder)
+        graphs = cached_graphs(config, config.precision)
         for graph in track(GRAPHS, "Building"):
             log.info("Building the %s engine with %s %s, once", graph, trt.__name__, trt.__version__)
-            (folder / f"{graph}.engine").write_bytes(build_engine(trt, graphs / f"{graph}.onnx", workload))
+            (folder / f"{graph}.engine").write_bytes(build_engine(trt, graphs / f"{graph}.onnx", config))
 
     # An engine of TensorRT for RTX serves every card that the library does, and is compiled for one as it loads.
     gpu = None if trt.__name__ == RTX else torch.cuda.get_device_name()
-    key = (graph_key(workload, workload.precision), gpu, trt.__name__, trt.__version__)
-    return workload.cache.get(f"tensorrt-{workload.precision}", key, build)
+    key = (graph_key(config, config.precision), gpu, trt.__name__, trt.__version__)
+    return config.cache.get(f"tensorrt-{config.precision}", key, build)
 
 
-def _check_room(workload: Workload, folder: Path) -> None:
+def _check_room(config: BackendConfig, folder: Path) -> None:
     """The builder holds the graphs' weights and the engines' at once, and both are stored."""
-    engines = weight_bytes(workload, workload.precision)
-    needed = engines + weight_bytes(workload, "bf16")
+    engines = weight_bytes(config, config.precision)
+    needed = engines + weight_bytes(config, "bf16")
     if torch.cuda.is_available():
         check_gpu_memory(engines)
     check_host_memory(needed)
-    if workload.cache.find(f"onnx-{workload.precision}", graph_key(workload, workload.precision)):
+    if config.cache.find(f"onnx-{config.precision}", graph_key(config, config.precision)):
         needed = engines
     if (free := shutil.disk_usage(folder).free) < needed:
         raise MohError(f"the engines need {needed / 1e9:.1f} GB on the disk of {folder}, which has {free / 1e9:.1f}")
 
 
-def build_engine(trt: Any, graph: Path, workload: Workload) -> Any:
+def build_engine(trt: Any, graph: Path, config: BackendConfig) -> Any:
     """The serialised engine of a graph, for every text bucket. Its precision comes from the graph's types alone."""
     builder = trt.Builder(library_logger(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -118,15 +119,17 @@ def build_engine(trt: Any, graph: Path, workload: Workload) -> Any:
         faults = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise MohError(f"TensorRT cannot read {graph}; if it is damaged, remove that folder: {faults}")
 
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    buckets = text_buckets(workload.model.config.max_prompt_tokens)
-    least, usual, most = (varying_shapes(workload, buckets[index]) for index in (0, len(buckets) // 2, -1))
+    builder_config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    buckets = text_buckets(config.model.config.max_prompt_tokens)
+    least, usual, most = (varying_shapes(config, buckets[index]) for index in (0, len(buckets) // 2, -1))
     for tensor in map(network.get_input, range(network.num_inputs)):
         if tensor.name in most:
             profile.set_shape(tensor.name, least[tensor.name], usual[tensor.name], most[tensor.name])
-    config.add_optimization_profile(profile)
+    builder_config.add_optimization_profile(profile)
     if trt.__name__ == RTX:
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Else it may allocate under a CUDA graph's capture.
-    if (engine := builder.build_serialized_network(network, config)) is None:
+        builder_config.set_flag(
+            trt.BuilderFlag.REQUIRE_USER_ALLOCATION
+        )  # Else it may allocate under a CUDA graph's capture.
+    if (engine := builder.build_serialized_network(network, builder_config)) is None:
         raise MohError(f"TensorRT cannot build an engine from {graph}; its reasons are logged above")
     return engine

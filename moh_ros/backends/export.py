@@ -11,7 +11,7 @@ from onnx_ir.passes import common
 from onnxscript import ir, opset20, optimizer
 from torch import Tensor, nn
 
-from moh_ros.backends.base import Workload
+from moh_ros.backends.base import BackendConfig
 from moh_ros.backends.fp8 import RoundedOps
 from moh_ros.backends.graphs import ACTIONS, GRAPHS, INPUTS, OUTPUTS, PREFIX, passes, tensor_specs, varying_shapes
 from moh_ros.model.sampler import Sampler
@@ -43,26 +43,26 @@ class ActionGraph(nn.Module):
         self, cache: Tensor, text_length: Tensor, state: Tensor, sample: Tensor, disagreement: Tensor, step: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Pass number `step`. Returns the next sample, `disagreement` with this pass's share, and the gate weights."""
-        sampler, positions = self.sampler, self.sampler.backbone.positions
-        prefix = positions.of_prefix(cache.shape[1], self.image_tokens + text_length)
-        span = positions.of_actions(prefix, sampler.expert.packing)
-        timing = None if sampler.timings is None else sampler.timings.index_select(0, step)
-        mixture = sampler.step(cache.split(1), span, state, sample, timing, self.times.index_select(0, step))
+        sampler, rope = self.sampler, self.sampler.backbone.rope
+        prefix = rope.prefix_context(cache.shape[1], self.image_tokens + text_length)
+        context = rope.action_context(prefix, sampler.expert.packing)
+        time_embedding = None if sampler.time_embeddings is None else sampler.time_embeddings.index_select(0, step)
+        mixture = sampler.step(cache.split(1), context, state, sample, time_embedding, self.times.index_select(0, step))
         return mixture.fused, disagreement + mixture.disagreement / passes(sampler.config), mixture.gate_weights
 
 
 @torch.no_grad()
-def export_graphs(workload: Workload, precision: str, folder: Path) -> None:
+def export_graphs(config: BackendConfig, precision: str, folder: Path) -> None:
     """Writes both graphs, with their weights beside them. The text may have any length up to the model's limit."""
-    model, config = workload.model, workload.model.config
+    model, model_config = config.model, config.model.config
     dtype = torch.float32 if precision == "float32" else torch.bfloat16
-    sampler = Sampler(model, RoundedOps(model, dtype, workload.input_ranges if precision == "fp8" else {}))
-    limit = config.max_prompt_tokens
+    sampler = Sampler(model, RoundedOps(model, dtype, config.input_ranges if precision == "fp8" else {}))
+    limit = model_config.max_prompt_tokens
     examples = {
-        name: torch.zeros(size, dtype=kind) for name, (size, kind) in tensor_specs(workload, limit, dtype).items()
+        name: torch.zeros(size, dtype=kind) for name, (size, kind) in tensor_specs(config, limit, dtype).items()
     }
-    varying = {name: {1: torch.export.Dim.DYNAMIC} for name in varying_shapes(workload, limit) if limit > 1}
-    modules = {PREFIX: PrefixGraph(sampler), ACTIONS: ActionGraph(sampler, workload.cameras * config.vision.tokens)}
+    varying = {name: {1: torch.export.Dim.DYNAMIC} for name in varying_shapes(config, limit) if limit > 1}
+    modules = {PREFIX: PrefixGraph(sampler), ACTIONS: ActionGraph(sampler, config.cameras * model_config.vision.tokens)}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of every optional package that is absent.
     for graph in track(GRAPHS, "Exporting"):
         log.info("Exporting the %s graph in %s, once", graph, precision)  # A launcher's log shows no bar.

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from moh_ros.backends.base import Inputs, Workload
-from moh_ros.backends.cuda import plain_sampler
+from moh_ros.backends.base import BackendConfig, ModelInputs
+from moh_ros.backends.gpu import plain_sampler
 from moh_ros.backends.reference import TorchBackend
 from moh_ros.errors import MohError
 from moh_ros.model.model import MohModel
@@ -19,7 +19,7 @@ HEADROOM = 2.0  # Over the largest input seen. In a floating-point type it costs
 SMALLEST_RANGE = 1e-6  # Keeps the scale of an all-zero tensor above zero.
 
 
-def fp8_products(model: nn.Module) -> dict[str, Linear]:
+def fp8_linears(model: nn.Module) -> dict[str, Linear]:
     """The products that run in FP8, by module name. The vision tower stays in bfloat16."""
     parts = ("backbone.stack.", "backbone.last", "expert.stack.")
     return {name: m for name, m in model.named_modules() if isinstance(m, Linear) and name.startswith(parts)}
@@ -46,7 +46,7 @@ class RoundedOps(Ops):
         self._dtype, self._emulate = dtype, emulate
         self._scales = {
             linear: (input_ranges[name] / FP8_MAX, max(_largest(linear.weight).item(), SMALLEST_RANGE) / FP8_MAX)
-            for name, linear in (fp8_products(model) if input_ranges else {}).items()
+            for name, linear in (fp8_linears(model) if input_ranges else {}).items()
         }
 
     def linear(self, h: Tensor, linear: Linear) -> Tensor:
@@ -69,11 +69,11 @@ class EmulatedBackend(TorchBackend):
     name = "emulated"
     precision = "fp8"
 
-    def __init__(self, workload: Workload) -> None:
-        super().__init__(workload, RoundedOps(workload.model, torch.float32, workload.input_ranges))
+    def __init__(self, config: BackendConfig) -> None:
+        super().__init__(config, RoundedOps(config.model, torch.float32, config.input_ranges))
 
 
-class _Recorder(Ops):
+class _RangeRecorder(Ops):
     """The reference operations, which note the largest input of each product. It stays on the device."""
 
     def __init__(self) -> None:
@@ -86,17 +86,17 @@ class _Recorder(Ops):
 
 
 @torch.inference_mode()
-def measure_input_ranges(workload: Workload, inputs: Iterable[Inputs], device: str = "cpu") -> dict[str, float]:
+def measure_input_ranges(config: BackendConfig, inputs: Iterable[ModelInputs], device: str = "cpu") -> dict[str, float]:
     """The range of each FP8 product's input: the largest value that `inputs` give it, with headroom."""
     on_gpu = device != "cpu"
-    sampler = plain_sampler(workload.model, device) if on_gpu else Sampler(workload.model)
-    sampler.ops = recorder = _Recorder()
+    sampler = plain_sampler(config.model, device) if on_gpu else Sampler(config.model)
+    sampler.ops = recorder = _RangeRecorder()
     for pixels, tokens, state, noise in inputs:
-        batch = [torch.asarray(x, copy=True)[None] for x in (pixels, workload.embed(tokens), len(tokens), state, noise)]
+        batch = [torch.asarray(x, copy=True)[None] for x in (pixels, config.embed(tokens), len(tokens), state, noise)]
         with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
             sampler(*(tensor.to(device) for tensor in batch))
     ranges = {}
-    for name, linear in fp8_products(sampler).items():
+    for name, linear in fp8_linears(sampler).items():
         if not (largest := recorder.largest[linear]).isfinite():
             raise MohError(f"the input of {name} is not finite on these observations")
         ranges[name] = max(HEADROOM * largest.item(), SMALLEST_RANGE)

@@ -1,13 +1,20 @@
 """What a model needs of the GPU, its driver and the host, checked before minutes of building."""
 
+import copy
 import ctypes
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 
-from moh_ros.backends.base import Workload
+from moh_ros.backends.base import BackendConfig
 from moh_ros.errors import MohError
+from moh_ros.model.layers import Layer
+from moh_ros.model.model import MohModel, SigLip
+from moh_ros.model.ops import Linear
+from moh_ros.model.sampler import Sampler
 
 CAPABILITIES = {"bf16": (8, 0), "fp8": (8, 9)}  # Ampere and Ada.
 
@@ -40,9 +47,9 @@ def why_no_gpu() -> str:
     return f"torch {torch.__version__} sees no GPU"
 
 
-def weight_bytes(workload: Workload, precision: str) -> int:
+def weight_bytes(config: BackendConfig, precision: str) -> int:
     """About the least that the weights take on a GPU. The text table and flow time's layers stay on the host."""
-    parts = (workload.model.backbone, workload.model.expert)
+    parts = (config.model.backbone, config.model.expert)
     return sum(weight.numel() for part in parts for weight in part.parameters()) * (1 if precision == "fp8" else 2)
 
 
@@ -68,3 +75,22 @@ def _host_bytes(*fields: str) -> int:
 def _check_memory(what: str, needed: int, where: str, free: int) -> None:
     if free < needed:
         raise MohError(f"{what} {needed / 1e9:.1f} GB of memory, and {where} has {free / 1e9:.1f} GB free")
+
+
+def plain_sampler(model: MohModel, device: str = "cuda", dtype: torch.dtype | None = torch.bfloat16) -> Sampler:
+    """A sampler on `device` with the reference operations. Its products are in `dtype` only under autocast."""
+    return copy_to_device(Sampler(model), device, dtype, {})
+
+
+def copy_to_device(sampler: Sampler, device: str, dtype: torch.dtype | None, kept: dict[int, Any]) -> Sampler:
+    """A copy on `device`, made without one on the host: the large products in `dtype`, and the rest in float32."""
+    owners = [module for module in sampler.modules() if isinstance(module, Layer | SigLip)]
+    large = {sampler.backbone.last, *(m for owner in owners for m in owner.children() if isinstance(m, Linear))}
+    memo = dict(kept)
+    for module in sampler.modules():
+        if id(module) not in kept:
+            for weight in module.parameters(recurse=False):
+                placed = weight.to(device, dtype if module in large else torch.float32)
+                memo[id(weight)] = nn.Parameter(placed, requires_grad=False)
+            memo |= {id(buffer): buffer.to(device) for buffer in module.buffers(recurse=False)}
+    return copy.deepcopy(sampler, memo)

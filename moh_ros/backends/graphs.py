@@ -1,13 +1,11 @@
 """The two ONNX graphs of a model: where they are kept, and the order in which they run."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import torch
 
-from moh_ros.backends.base import Workload
-from moh_ros.errors import MohError, missing_module
+from moh_ros.backends.base import BackendConfig
 from moh_ros.model.config import ModelConfig
 
 T = TypeVar("T")
@@ -25,45 +23,34 @@ def passes(config: ModelConfig) -> int:
     return config.denoising_steps if config.head == "flow" else 1
 
 
-def varying_shapes(workload: Workload, text: int) -> dict[str, tuple[int, ...]]:
+def varying_shapes(config: BackendConfig, text: int) -> dict[str, tuple[int, ...]]:
     """The shapes that follow the length of the padded text, along axis 1."""
-    config = workload.model.config
-    cache = (config.backbone.depth, workload.cameras * config.vision.tokens + text, 2 * config.head_dim)
-    return {"text": (1, text, config.backbone.width), "cache": cache}
+    model_config = config.model.config
+    cache = (model_config.backbone.depth, config.cameras * model_config.vision.tokens + text, 2 * model_config.head_dim)
+    return {"text": (1, text, model_config.backbone.width), "cache": cache}
 
 
-def tensor_specs(workload: Workload, text: int, dtype: torch.dtype) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
+def tensor_specs(
+    config: BackendConfig, text: int, dtype: torch.dtype
+) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
     """The shape and type of every input and output, in graphs whose products give `dtype`."""
-    config, varying = workload.model.config, varying_shapes(workload, text)
-    size, chunk = config.vision.image_size, (1, config.chunk_steps)
+    model_config, varying = config.model.config, varying_shapes(config, text)
+    size, chunk = model_config.vision.image_size, (1, model_config.chunk_steps)
     return {
-        "pixels": ((1, workload.cameras, size, size, 3), torch.uint8),
+        "pixels": ((1, config.cameras, size, size, 3), torch.uint8),
         "text": (varying["text"], torch.float32),
         "cache": (varying["cache"], dtype),
-        "state": ((1, config.action_dim), torch.float32),
-        "gate_weights": ((*chunk, len(config.horizons)), torch.float32),
+        "state": ((1, model_config.action_dim), torch.float32),
+        "gate_weights": ((*chunk, len(model_config.horizons)), torch.float32),
         **dict.fromkeys(("text_length", "step"), ((1,), torch.int64)),
-        **dict.fromkeys(("sample", "next_sample"), ((*chunk, config.action_dim), torch.float32)),
+        **dict.fromkeys(("sample", "next_sample"), ((*chunk, model_config.action_dim), torch.float32)),
         **dict.fromkeys(("disagreement", "next_disagreement"), (chunk, torch.float32)),
     }
 
 
-def graph_key(workload: Workload, precision: str) -> tuple[object, ...]:
+def graph_key(config: BackendConfig, precision: str) -> tuple[object, ...]:
     """All that the graphs depend on, besides the model."""
-    return workload.cameras, precision, sorted(workload.input_ranges.items()) if precision == "fp8" else None
-
-
-def stored_graphs(workload: Workload, precision: str) -> Path:
-    """The folder of `prefix.onnx` and `actions.onnx`, whose products are in float32, bf16 or fp8."""
-
-    def build(folder: Path) -> None:
-        try:
-            from moh_ros.backends.export import export_graphs  # Takes seconds, which a cached start does not have.
-        except ModuleNotFoundError as error:
-            raise MohError(missing_module(error, "onnx")) from None
-        export_graphs(workload, precision, folder)
-
-    return workload.cache.get(f"onnx-{precision}", graph_key(workload, precision), build)
+    return config.cameras, precision, sorted(config.input_ranges.items()) if precision == "fp8" else None
 
 
 def run_graphs(

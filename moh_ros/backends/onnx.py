@@ -7,31 +7,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from moh_ros.backends.base import Inputs, Outputs, Workload
-from moh_ros.backends.checksum import map_file
-from moh_ros.backends.graphs import GRAPHS, INPUTS, PREFIX, passes, run_graphs, stored_graphs
+from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
+from moh_ros.backends.cache import map_file
+from moh_ros.backends.graphs import GRAPHS, INPUTS, PREFIX, graph_key, passes, run_graphs
 from moh_ros.errors import MohError, missing_module
+
+
+def cached_graphs(config: BackendConfig, precision: str) -> Path:
+    """The folder of `prefix.onnx` and `actions.onnx`, whose products are in float32, bf16 or fp8."""
+
+    def build(folder: Path) -> None:
+        try:
+            from moh_ros.backends.export import export_graphs  # Takes seconds, which a cached start does not have.
+        except ModuleNotFoundError as error:
+            raise MohError(missing_module(error, "onnx")) from None
+        export_graphs(config, precision, folder)
+
+    return config.cache.get(f"onnx-{precision}", graph_key(config, precision), build)
 
 
 class OnnxBackend:
     name = "onnx"
     precision = "float32"
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, config: BackendConfig) -> None:
         try:
             import onnxruntime
         except ModuleNotFoundError as error:
             raise MohError(missing_module(error, "onnx")) from None
-        config, folder = workload.model.config, stored_graphs(workload, self.precision)
-        self._workload = workload
-        self._sessions = {name: _open(onnxruntime, folder / f"{name}.onnx", workload.threads) for name in GRAPHS}
-        self._zeros = np.zeros((1, config.chunk_steps), np.float32)
-        self._steps = list(np.arange(passes(config), dtype=np.int64)[:, None])
+        model_config, folder = config.model.config, cached_graphs(config, self.precision)
+        self._config = config
+        self._sessions = {name: _open(onnxruntime, folder / f"{name}.onnx", config.threads) for name in GRAPHS}
+        self._zeros = np.zeros((1, model_config.chunk_steps), np.float32)
+        self._steps = list(np.arange(passes(model_config), dtype=np.int64)[:, None])
 
-    def run(self, inputs: Inputs) -> Outputs:
-        text, length = self._workload.embed(inputs.tokens).detach().numpy(), np.int64(len(inputs.tokens))
+    def run(self, inputs: ModelInputs) -> ModelOutputs:
+        text, length = self._config.embed(inputs.tokens).detach().numpy(), np.int64(len(inputs.tokens))
         observation = [np.asarray(x)[None] for x in (inputs.pixels, text, length, inputs.state, inputs.noise)]
-        return Outputs(*(x[0] for x in run_graphs(self._call, observation, self._zeros, self._steps)))
+        return ModelOutputs(*(x[0] for x in run_graphs(self._call, observation, self._zeros, self._steps)))
 
     def prefix_cache(self) -> NDArray[np.float32]:
         return self._cache

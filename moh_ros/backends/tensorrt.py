@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from moh_ros.backends.base import Inputs, Outputs, Workload
-from moh_ros.backends.cache import Cache
-from moh_ros.backends.engines import RTX, find_library, library_logger, stored_engines
+from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
+from moh_ros.backends.cache import ArtifactCache
+from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs, text_buckets
+from moh_ros.backends.engines import RTX, cached_engines, find_library, library_logger
 from moh_ros.backends.gpu import check_gpu_memory, driver_version, weight_bytes
 from moh_ros.backends.graphs import GRAPHS, INPUTS, OUTPUTS, passes, run_graphs, tensor_specs, varying_shapes
-from moh_ros.backends.replay import DeviceInputs, Replay, text_buckets
 from moh_ros.errors import MohError
 from moh_ros.model.ops import Mixture
 
@@ -23,34 +23,36 @@ from moh_ros.model.ops import Mixture
 class TensorRtBackend:
     name = "tensorrt"
 
-    def __init__(self, workload: Workload) -> None:
-        self.precision = workload.precision
-        trt, folder = find_library(), stored_engines(workload)
+    def __init__(self, config: BackendConfig) -> None:
+        self.precision = config.precision
+        trt, folder = find_library(), cached_engines(config)
         if torch.cuda.is_available():
-            check_gpu_memory(weight_bytes(workload, self.precision))
+            check_gpu_memory(weight_bytes(config, self.precision))
         runtime = trt.Runtime(library_logger(trt))
-        engines = {graph: _Engine(trt, runtime, folder / f"{graph}.engine", workload.cache) for graph in GRAPHS}
-        buckets = text_buckets(workload.model.config.max_prompt_tokens)
+        engines = {graph: _Engine(trt, runtime, folder / f"{graph}.engine", config.cache) for graph in GRAPHS}
+        buckets = text_buckets(config.model.config.max_prompt_tokens)
         try:
-            bindings = {bucket: Binding(workload, engines, bucket) for bucket in buckets}
-            self._replay = Replay(workload, lambda inputs: bindings[inputs.text.shape[1]].compute(inputs), buckets)
+            bindings = {bucket: EngineBindings(config, engines, bucket) for bucket in buckets}
+            self._runner = CudaGraphRunner(
+                config, lambda inputs: bindings[inputs.text.shape[1]].compute(inputs), buckets
+            )
         except RuntimeError as error:
             raise MohError(f"TensorRT's engines cannot run under a CUDA graph here: {error}") from error
         for engine in engines.values():
             engine.store_kernels()
         self._kept = bindings, engines, runtime  # Freed after the graphs that point into them.
 
-    def run(self, inputs: Inputs) -> Outputs:
-        return self._replay.run(inputs)
+    def run(self, inputs: ModelInputs) -> ModelOutputs:
+        return self._runner.run(inputs)
 
     def prefix_cache(self) -> NDArray[np.float32]:
-        return self._replay.prefix_cache()
+        return self._runner.prefix_cache()
 
 
 class _Engine:
     """TensorRT for RTX compiles an engine for the card as it runs. Its runtime cache spares later launches that."""
 
-    def __init__(self, trt: Any, runtime: Any, path: Path, cache: Cache) -> None:
+    def __init__(self, trt: Any, runtime: Any, path: Path, cache: ArtifactCache) -> None:
         self._engine = runtime.deserialize_cuda_engine(path.read_bytes())
         _check(self._engine is not None, f"load {path} (remove that folder to build it again)")
         self._options: list[Any] = []
@@ -79,15 +81,15 @@ class _Engine:
             self._cache.get("kernels", self._key, lambda folder: (folder / "runtime.cache").write_bytes(compiled))
 
 
-class Binding:
+class EngineBindings:
     """Contexts and buffers for one length of text. A CUDA graph records their state, so none of it ever changes."""
 
-    def __init__(self, workload: Workload, engines: Mapping[str, _Engine], bucket: int) -> None:
-        specs, varying = tensor_specs(workload, bucket, torch.bfloat16), varying_shapes(workload, bucket)
+    def __init__(self, config: BackendConfig, engines: Mapping[str, _Engine], bucket: int) -> None:
+        specs, varying = tensor_specs(config, bucket, torch.bfloat16), varying_shapes(config, bucket)
         # One buffer for each name: the prefix writes its cache where the action transformer reads it.
         self._buffers = {name: torch.zeros(shape, dtype=dtype).cuda() for name, (shape, dtype) in specs.items()}
         self._zeros = torch.zeros_like(self._buffers["disagreement"])
-        self._steps = torch.arange(passes(workload.model.config)).cuda().split(1)
+        self._steps = torch.arange(passes(config.model.config)).cuda().split(1)
         self._contexts = {graph: engine.new_context() for graph, engine in engines.items()}
         for graph, context in self._contexts.items():
             for name in varying.keys() & INPUTS[graph]:

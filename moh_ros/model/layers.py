@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from moh_ros.model.attention import AttentionContext
 from moh_ros.model.config import StackConfig
 from moh_ros.model.ops import Linear, Norm, Ops
-from moh_ros.model.span import Span
 
 
 class Layer(nn.Module):
@@ -25,16 +25,22 @@ class Layer(nn.Module):
         self.down = Linear(size.mlp_width, size.width, bias=not gemma)
 
     def forward(
-        self, ops: Ops, x: Tensor, h: Tensor, norms: Sequence[Norm], span: Span | None, cache: Tensor | None
+        self,
+        ops: Ops,
+        x: Tensor,
+        h: Tensor,
+        norms: Sequence[Norm],
+        context: AttentionContext | None,
+        cache: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """Takes the stream `x` and its first norm `h`. Returns both for the next layer, and the keys and values."""
-        if span is None:
+        if context is None:
             attended, keys_values = ops.attend_patches(h, self.qkv, self.heads), None
         else:
-            qkv = ops.project(h, self.qkv, span)
-            attended, keys_values = ops.attend(qkv, span, cache, self.out), qkv[..., -2 * span.head_dim :]
-        x, h = ops.rejoin(x, attended, self.out, norms[0].gate, norms[1])
-        x, h = ops.rejoin(x, ops.expand(h, self.up, self.gemma), self.down, norms[1].gate, norms[2])
+            qkv = ops.qkv_rope(h, self.qkv, context)
+            attended, keys_values = ops.attend(qkv, context, cache, self.out), qkv[..., -2 * context.head_dim :]
+        x, h = ops.add_and_norm(x, attended, self.out, norms[0].gate, norms[1])
+        x, h = ops.add_and_norm(x, ops.mlp_up(h, self.up, self.gemma), self.down, norms[1].gate, norms[2])
         return x, h, keys_values
 
 
@@ -56,7 +62,7 @@ class Stack(nn.Module):
         self,
         ops: Ops,
         x: Tensor,
-        span: Span | None = None,
+        context: AttentionContext | None = None,
         cache: Sequence[Tensor] | None = None,
         modulation: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
@@ -66,7 +72,7 @@ class Stack(nn.Module):
         written = []
         for i, layer in enumerate(self.layers):
             run = partial(checkpoint, layer, use_reentrant=False) if self.checkpointing and self.training else layer
-            x, h, keys_values = run(ops, x, h, norms[2 * i : 2 * i + 3], span, None if cache is None else cache[i])
+            x, h, keys_values = run(ops, x, h, norms[2 * i : 2 * i + 3], context, None if cache is None else cache[i])
             written.append(keys_values)
         return h, written
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from moh_ros.model.packing import Packing
-from moh_ros.model.span import Span
+from moh_ros.model.attention import AttentionContext, Packing
 
 NORM_EPSILON = 1e-6
 
@@ -21,7 +20,7 @@ class Linear(nn.Linear):
         return F.linear(x, self.weight.to(x.dtype), None if self.bias is None else self.bias.to(x.dtype))
 
 
-def learned(*shape: int, deviation: float) -> nn.Parameter:
+def learned_table(*shape: int, deviation: float) -> nn.Parameter:
     """A table with random first values. On the meta device, `randn` would cost over a second of imports."""
     return nn.Parameter(torch.empty(shape).uniform_(-(3**0.5) * deviation, 3**0.5 * deviation))
 
@@ -54,35 +53,35 @@ class Ops:
         """A small product that makes the expert's tokens, in float32."""
         return linear(x)
 
-    def normalize(self, x: Tensor, norm: Norm, reader: Linear | None = None) -> Tensor:
-        """`reader` is the product that takes the result, for operations that prepare its input."""
+    def normalize(self, x: Tensor, norm: Norm, consumer: Linear | None = None) -> Tensor:
+        """`consumer` is the product that takes the result, for operations that prepare its input."""
         width = x.shape[-1:]
         plain = F.layer_norm(x, width, eps=NORM_EPSILON) if norm.centred else F.rms_norm(x, width, eps=NORM_EPSILON)
         return plain * norm.gain if norm.shift is None else plain * norm.gain + norm.shift
 
-    def project(self, h: Tensor, qkv: Linear, span: Span) -> Tensor:
+    def qkv_rope(self, h: Tensor, qkv: Linear, context: AttentionContext) -> Tensor:
         """Any query heads, the key and the value, side by side, with RoPE on all but the value."""
-        heads = self.linear(h, qkv).unflatten(-1, (-1, span.head_dim))
+        heads = self.linear(h, qkv).unflatten(-1, (-1, context.head_dim))
         first, second = heads[:, :, :-1].chunk(2, -1)
-        cos, sin = span.cos[:, :, None], span.sin[:, :, None]
+        cos, sin = context.cos[:, :, None], context.sin[:, :, None]
         rotated = torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
         return torch.cat([rotated.to(heads.dtype), heads[:, :, -1:]], 2).flatten(2)
 
-    def attend(self, qkv: Tensor, span: Span, cache: Tensor | None, reader: Linear) -> Tensor:
+    def attend(self, qkv: Tensor, context: AttentionContext, cache: Tensor | None, consumer: Linear) -> Tensor:
         """Attention over a layer's `cache` of prefix keys and values, (B, P, 2 * head_dim), and the tokens' own."""
-        size = span.head_dim
+        size = context.head_dim
         own = qkv[..., -2 * size :]
         keys, values = (own if cache is None else torch.cat([cache, own], 1))[:, None].chunk(2, -1)
         # With one key head, the query heads are just more rows.
         queries = qkv[..., : -2 * size].reshape(len(qkv), 1, -1, size)
-        return F.scaled_dot_product_attention(queries, keys, values, span.mask).reshape(*qkv.shape[:2], -1)
+        return F.scaled_dot_product_attention(queries, keys, values, context.mask).reshape(*qkv.shape[:2], -1)
 
     def attend_patches(self, h: Tensor, qkv: Linear, heads: int) -> Tensor:
         """Plain multi-head attention within each image."""
         queries, keys, values = self.linear(h, qkv).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
         return F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
 
-    def expand(self, h: Tensor, up: Linear, gated: bool) -> Tensor:
+    def mlp_up(self, h: Tensor, up: Linear, gated: bool) -> Tensor:
         """The first half of the MLP: GeGLU if `gated`, else GELU."""
         wide = self.linear(h, up)
         if not gated:
@@ -90,7 +89,9 @@ class Ops:
         gate, value = wide.chunk(2, -1)
         return F.gelu(gate, approximate="tanh") * value
 
-    def rejoin(self, x: Tensor, branch: Tensor, down: Linear, gate: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
+    def add_and_norm(
+        self, x: Tensor, branch: Tensor, down: Linear, gate: Tensor | None, norm: Norm
+    ) -> tuple[Tensor, Tensor]:
         """Adds a branch's last product to the residual stream. Returns the stream, and its next `norm`."""
         update = self.linear(branch, down)
         x = x + (update if gate is None else update * gate)

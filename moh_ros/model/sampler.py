@@ -5,16 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from moh_ros.model.backbone import Prefix
-from moh_ros.model.model import MohModel
+from moh_ros.model.attention import AttentionContext
+from moh_ros.model.model import MohModel, Prefix
 from moh_ros.model.ops import Linear, Mixture, Ops
-from moh_ros.model.span import Span
 
 
 class Sampler(nn.Module):
     """Shares a model's weights, less those that inference can leave behind: the text table and all of flow time's."""
 
-    timings: Tensor | None
+    time_embeddings: Tensor | None
 
     @torch.no_grad()
     def __init__(self, model: MohModel, ops: Ops | None = None) -> None:
@@ -25,7 +24,8 @@ class Sampler(nn.Module):
         weight, bias = self.expert.action_out.weight, self.expert.action_out.bias
         self.times = [1 - step / config.denoising_steps for step in range(config.denoising_steps)]
         flow = config.head == "flow"
-        self.register_buffer("timings", model.timing(torch.tensor(self.times, device=weight.device)) if flow else None)
+        embeddings = model.timing(torch.tensor(self.times, device=weight.device)) if flow else None
+        self.register_buffer("time_embeddings", embeddings)
 
         self.readout = Linear(config.expert.width, config.action_dim + 1, device=weight.device)
         self.readout.weight[:-1], self.readout.bias[:-1] = weight, bias
@@ -40,28 +40,30 @@ class Sampler(nn.Module):
         return self.backbone(self.ops, pixels, text, text_length)
 
     def actions(self, prefix: Prefix, state: Tensor, noise: Tensor) -> Mixture:
-        span = self.backbone.positions.of_actions(prefix.span, self.expert.packing)
-        if self.timings is None:
-            return self.step(prefix.cache, span, state, noise)
+        context = self.backbone.rope.action_context(prefix.context, self.expert.packing)
+        if self.time_embeddings is None:
+            return self.step(prefix.cache, context, state, noise)
         sample, disagreements = noise, []
-        for time, timing in zip(self.times, self.timings, strict=True):
-            sample, disagreement, gate_weights = self.step(prefix.cache, span, state, sample, timing[None], time)
+        for time, time_embedding in zip(self.times, self.time_embeddings, strict=True):
+            sample, disagreement, gate_weights = self.step(
+                prefix.cache, context, state, sample, time_embedding[None], time
+            )
             disagreements.append(disagreement)
         return Mixture(sample, torch.stack(disagreements).mean(0), gate_weights)
 
     def step(
         self,
         cache: Sequence[Tensor],
-        span: Span,
+        context: AttentionContext,
         state: Tensor,
         sample: Tensor,
-        timing: Tensor | None = None,
+        time_embedding: Tensor | None = None,
         time: float | Tensor = 1.0,
     ) -> Mixture:
         """One pass. A flow head gives its next sample, and the disagreement of this step's velocities."""
-        h = self.expert(self.ops, cache, span, state, sample, timing)
+        h = self.expert(self.ops, cache, context, state, sample, time_embedding)
         mixture = self.ops.mix(h, self.readout, self.expert.packing)
-        if timing is None:
+        if time_embedding is None:
             return mixture
         velocity, disagreement, gate_weights = mixture
         if self.config.flow_target == "clean":

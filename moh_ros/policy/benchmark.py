@@ -14,15 +14,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from moh_ros.backends.base import Backend, Inputs, Outputs, Workload
+from moh_ros.backends.base import Backend, BackendConfig, ModelInputs, ModelOutputs
 from moh_ros.backends.fp8 import measure_input_ranges
-from moh_ros.backends.proof import probe
+from moh_ros.backends.verify import probe
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.model.config import ModelConfig
-from moh_ros.model.random_weights import random_model
+from moh_ros.model.model import random_model
 from moh_ros.policy.bundle import Bundle
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
-from moh_ros.policy.policy import Codec, Policy, make_workload
+from moh_ros.policy.policy import Codec, Policy, make_backend_config
 from moh_ros.policy.prompt import Prompter
 from moh_ros.resources import shipped
 
@@ -69,12 +69,14 @@ def preset_policy(
     if not 1 <= count <= config.max_prompt_tokens:
         raise MohError(f"this preset takes prompts of 1 to {config.max_prompt_tokens} tokens")
     codec.prompter = _FixedPrompt(codec.random.integers(config.vocabulary, size=count).tolist())
-    workload = replace(make_workload(bundle, len(codec.cameras), threads=threads), precision=precision)
+    backend_config = replace(make_backend_config(bundle, len(codec.cameras), threads=threads), precision=precision)
     if precision == "fp8" and torch.cuda.is_available():
-        workload = replace(workload, input_ranges=measure_input_ranges(workload, [probe(workload)], "cuda"))
+        backend_config = replace(
+            backend_config, input_ranges=measure_input_ranges(backend_config, [probe(backend_config)], "cuda")
+        )
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    return Policy(codec, workload, backend)
+    return Policy(codec, backend_config, backend)
 
 
 class Benchmark:
@@ -91,7 +93,7 @@ class Benchmark:
         self._task = manifest.prompt.instructions[0] if isinstance(manifest.prompt, TaskPrompt) else TASK
         self.inputs = policy.codec.encode(self._frames[0], self._state, self._task)
 
-    def time(self, run: Callable[[Inputs], Outputs], name: str) -> Timings:
+    def time(self, run: Callable[[ModelInputs], ModelOutputs], name: str) -> Timings:
         codec, frames, marks = self.policy.codec, cycle(self._frames), []
         run(self.inputs)
         log.info("Timing %s", name)  # A progress bar's thread would take time from what is measured.
@@ -111,7 +113,7 @@ class Benchmark:
         result = {
             "backend": backend.name,
             "precision": backend.precision,
-            "device": torch.cuda.get_device_name() if on_gpu else f"CPU, threads: {self.policy.workload.threads}",
+            "device": torch.cuda.get_device_name() if on_gpu else f"CPU, threads: {self.policy.backend_config.threads}",
             **timings.summary(),
             "peak_host_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
             "peak_gpu_gb": torch.cuda.max_memory_reserved() / 1e9 if backend.name == "cuda" else None,
@@ -123,16 +125,16 @@ class Benchmark:
 
     def baseline(self, name: str) -> dict[str, float]:
         """The times of a plainer form of the same model, and how far its actions are from the back end's."""
-        form = baseline_form(name, self.policy.workload, self.inputs)
+        form = baseline_form(name, self.policy.backend_config, self.inputs)
         theirs, ours = form.run(self.inputs).actions, self.policy.backend.run(self.inputs).actions
         difference = float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
         return self.time(form.run, name).summary() | {"relative_difference": difference}
 
 
-def baseline_form(name: str, workload: Workload, inputs: Inputs) -> Backend:
+def baseline_form(name: str, backend_config: BackendConfig, inputs: ModelInputs) -> Backend:
     forms = runpy.run_path(str(shipped("benchmarks/baselines.py")))["BASELINES"]
     if name not in forms:
         raise UnknownNameError("baseline", name, [*forms, "none"])
     if name == "compiled" and not torch.cuda.is_available():
         raise MohError("the compiled baseline needs a GPU")
-    return forms[name](workload, inputs)
+    return forms[name](backend_config, inputs)

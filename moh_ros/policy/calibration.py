@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from moh_ros.backends.cache import weights_digest
-from moh_ros.backends.fp8 import fp8_products
+from moh_ros.backends.fp8 import fp8_linears
 from moh_ros.errors import MohError
 from moh_ros.policy.bundle import Bundle
 from moh_ros.policy.manifest import read_json
@@ -30,7 +30,7 @@ def read_input_ranges(bundle: Bundle) -> dict[str, float]:
     calibration = Calibration.parse(read_json(path), path)
     if calibration.weights != weights_digest(bundle.model):
         raise MohError(f"the FP8 scales in {path} were measured on other weights; {_ADVICE} again")
-    if odd := calibration.input_ranges.keys() ^ fp8_products(bundle.model).keys():
+    if odd := calibration.input_ranges.keys() ^ fp8_linears(bundle.model).keys():
         raise MohError(f"the FP8 scales in {path} differ from the model's products at {min(odd)}; {_ADVICE} again")
     return calibration.input_ranges
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from moh_ros.backends.base import Inputs, Outputs, Workload
-from moh_ros.backends.cache import Cache
+from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
+from moh_ros.backends.cache import ArtifactCache
 from moh_ros.backends.choice import open_backend
 from moh_ros.backends.names import check_names
 from moh_ros.errors import MohError, UnknownNameError
@@ -46,7 +46,7 @@ class Codec:
 
     def encode(
         self, images: Mapping[str, ArrayLike], state: ArrayLike, prompt: str, noise: ArrayLike | None = None
-    ) -> Inputs:
+    ) -> ModelInputs:
         config = self.manifest.model
         if unknown := set(images) - set(self.cameras):
             raise UnknownNameError("camera", min(unknown), self.cameras)
@@ -56,9 +56,9 @@ class Codec:
         shape = (config.chunk_steps, config.action_dim)
         sample = self.random.standard_normal(shape) if noise is None else _numbers("noise", noise, shape)
         tokens = self.prompter.tokens(prompt, normalized)
-        return Inputs(pixels, tokens, self._normalizer.pad(normalized), sample.astype(np.float32))
+        return ModelInputs(pixels, tokens, self._normalizer.pad(normalized), sample.astype(np.float32))
 
-    def decode(self, outputs: Outputs, state: ArrayLike) -> Chunk:
+    def decode(self, outputs: ModelOutputs, state: ArrayLike) -> Chunk:
         actions = self._normalizer.restore(outputs.actions, state)
         return Chunk(actions, outputs.disagreement, outputs.gate_weights, outputs.actions)
 
@@ -66,10 +66,10 @@ class Codec:
 class Policy:
     """Made by `load_policy`. One thread at a time may call `predict`."""
 
-    def __init__(self, codec: Codec, workload: Workload, backend: str) -> None:
-        self.codec, self.workload = codec, workload
+    def __init__(self, codec: Codec, backend_config: BackendConfig, backend: str) -> None:
+        self.codec, self.backend_config = codec, backend_config
         self.manifest, self.cameras, self.horizons = codec.manifest, codec.cameras, codec.manifest.model.horizons
-        self.backend = open_backend(backend, workload)
+        self.backend = open_backend(backend, backend_config)
         self.backend_name = self.backend.name
 
     def predict(
@@ -107,17 +107,19 @@ def load_policy(
     codec = Codec(bundle, masked, seed)
     if threads is not None:
         torch.set_num_threads(threads)
-    policy = Policy(codec, make_workload(bundle, len(codec.cameras), precision, threads), backend)
+    policy = Policy(codec, make_backend_config(bundle, len(codec.cameras), precision, threads), backend)
     # Every back end but torch has made its own copy of the layers.
     bundle.copy_to_memory(bundle.model if policy.backend_name == "torch" else bundle.model.embedding)
     return policy
 
 
-def make_workload(bundle: Bundle, cameras: int, precision: str = "bf16", threads: int | None = None) -> Workload:
-    cache = Cache(bundle.folder, bundle.model)
+def make_backend_config(
+    bundle: Bundle, cameras: int, precision: str = "bf16", threads: int | None = None
+) -> BackendConfig:
+    cache = ArtifactCache(bundle.folder, bundle.model)
     small = sum(weight.numel() for weight in bundle.model.parameters()) < SMALL_MODEL_PARAMETERS
     ranges = read_input_ranges(bundle) if precision == "fp8" else {}
-    return Workload(
+    return BackendConfig(
         bundle.model, cameras, cache, precision, ranges, threads or (1 if small else torch.get_num_threads())
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from moh_ros.backends.base import Inputs
+from moh_ros.backends.base import ModelInputs
 from moh_ros.data.episodes import Layout, Source
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
@@ -86,7 +86,7 @@ class Dataset:
         self._read(episode, self.starts[episode], frames)
         return frames
 
-    def encode(self, codec: Codec, step: int) -> Inputs:
+    def encode(self, codec: Codec, step: int) -> ModelInputs:
         """A back end's inputs at `step`. The frames stay as they are, since they have been resized once."""
         [frames], text = self.frames(np.array([step])), self.instructions[self.instruction_ids[step]]
         images = dict(zip(self.layout.cameras, frames, strict=True))

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from moh_ros.backends.base import Backend, Inputs, Workload
-from moh_ros.backends.cache import Cache
+from moh_ros.backends.base import Backend, BackendConfig, ModelInputs
+from moh_ros.backends.cache import ArtifactCache
 from moh_ros.backends.choice import open_backend
 from moh_ros.backends.fp8 import EmulatedBackend, measure_input_ranges
-from moh_ros.backends.proof import prove
 from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.verify import verify_backend
 from moh_ros.data.episodes import Layout, Source
 from moh_ros.errors import MohError
 from moh_ros.policy.bundle import Bundle
 from moh_ros.policy.calibration import write_input_ranges
 from moh_ros.policy.consensus import consensus_steps
-from moh_ros.policy.policy import Codec, make_workload
+from moh_ros.policy.policy import Codec, make_backend_config
 from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
 from moh_ros.training.dataset import first_layout, load_dataset
@@ -51,15 +51,17 @@ def calibrate(bundle: Bundle, codec: Codec, sources: Sequence[Source], backend: 
     fitted, held_out = sample_observations(codec, sources, samples)
     with scratch_folder(bundle.folder) as scratch:
         gpu = torch.cuda.is_available()
-        workload = replace(make_workload(bundle, len(codec.cameras)), cache=Cache(scratch, bundle.model))
-        ranges = measure_input_ranges(workload, track(fitted, "Calibrating"), "cuda" if gpu else "cpu")
-        workload = replace(workload, precision="fp8", input_ranges=ranges)
+        backend_config = replace(
+            make_backend_config(bundle, len(codec.cameras)), cache=ArtifactCache(scratch, bundle.model)
+        )
+        ranges = measure_input_ranges(backend_config, track(fitted, "Calibrating"), "cuda" if gpu else "cpu")
+        backend_config = replace(backend_config, precision="fp8", input_ranges=ranges)
         if gpu:
             torch.cuda.empty_cache()
-            candidate = open_backend(backend, workload)
+            candidate = open_backend(backend, backend_config)
         else:
-            prove(candidate := EmulatedBackend(workload), workload)
-        drift = measure_drift(candidate, workload, held_out, bundle.manifest.actions.dims)
+            verify_backend(candidate := EmulatedBackend(backend_config), backend_config)
+        drift = measure_drift(candidate, backend_config, held_out, bundle.manifest.actions.dims)
         found = f"on {len(held_out)} held-out observations ({candidate.name}): {drift}"
         if not all(value <= limit for value, limit in zip(drift, LIMITS, strict=True)):
             raise MohError(f"FP8 drifts from torch {found}. The limits are: {LIMITS}. Nothing was written; use bf16")
@@ -71,7 +73,9 @@ def calibrate(bundle: Bundle, codec: Codec, sources: Sequence[Source], backend: 
     return f"Calibrated FP8 on {len(fitted)} observations. Drift from torch {found}"
 
 
-def sample_observations(codec: Codec, sources: Sequence[Source], samples: int) -> tuple[list[Inputs], list[Inputs]]:
+def sample_observations(
+    codec: Codec, sources: Sequence[Source], samples: int
+) -> tuple[list[ModelInputs], list[ModelInputs]]:
     """Observations to calibrate on, and others to judge by: from other episodes, where there are several."""
     embodiment = codec.manifest.embodiment or first_layout(sources, None).embodiment
     chosen, size = [sources[i] for i in _spread(len(sources), MAX_EPISODES)], codec.manifest.model.vision.image_size
@@ -80,7 +84,7 @@ def sample_observations(codec: Codec, sources: Sequence[Source], samples: int) -
         if len(dataset) < MIN_OBSERVATIONS:
             raise MohError(f"the data has {len(dataset)} steps, and calibration needs {MIN_OBSERVATIONS} or more")
 
-        def encode(steps: np.ndarray, count: int) -> list[Inputs]:
+        def encode(steps: np.ndarray, count: int) -> list[ModelInputs]:
             return [dataset.encode(codec, step) for step in steps[_spread(len(steps), count)]]
 
         fitted, held_out = dataset.split(HELD_OUT)
@@ -90,9 +94,11 @@ def sample_observations(codec: Codec, sources: Sequence[Source], samples: int) -
         return encode(fitted, samples - judged), encode(held_out, judged)
 
 
-def measure_drift(candidate: Backend, workload: Workload, observations: Sequence[Inputs], dims: int) -> Drift:
+def measure_drift(
+    candidate: Backend, backend_config: BackendConfig, observations: Sequence[ModelInputs], dims: int
+) -> Drift:
     """Against the `torch` back end, on the first `dims` action dimensions and at the default consensus settings."""
-    reference, horizons = TorchBackend(workload), workload.model.config.horizons
+    reference, horizons = TorchBackend(backend_config), backend_config.model.config.horizons
     squares, steps = [], []
     for inputs in track(observations, "Comparing with torch"):
         got, wanted = candidate.run(inputs), reference.run(inputs)

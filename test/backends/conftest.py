@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 import torch
 
-from moh_ros.backends import cuda, engines, gpu, replay, tensorrt
-from moh_ros.backends.base import Outputs, Workload
-from moh_ros.backends.cache import Cache
-from moh_ros.backends.proof import probe
-from moh_ros.backends.replay import DeviceInputs
+from moh_ros.backends import cuda, cuda_graphs, engines, gpu, tensorrt
+from moh_ros.backends.base import BackendConfig, ModelOutputs
+from moh_ros.backends.cache import ArtifactCache
+from moh_ros.backends.cuda_graphs import DeviceInputs
+from moh_ros.backends.verify import probe
 from moh_ros.model.config import SigLipConfig, StackConfig, preset
 from moh_ros.model.model import MohModel
 
 
 @pytest.fixture(scope="session")
-def tiny_workload(tmp_path_factory):
+def tiny_config(tmp_path_factory):
     """Makes a preset in miniature, with random weights and a cache of its own."""
 
     def make(kind, cameras, dtype=torch.float32, depth=2, **options):
@@ -30,7 +30,7 @@ def tiny_workload(tmp_path_factory):
         model = MohModel(preset(kind, **sizes, **options)).eval().requires_grad_(False)
         for weight in model.parameters():  # Gains start at one and shifts at zero, where a lost one would not show.
             weight.data = (weight + 0.1 * torch.randn_like(weight)).to(dtype)
-        return Workload(model, cameras, Cache(tmp_path_factory.mktemp(kind), model))
+        return BackendConfig(model, cameras, ArtifactCache(tmp_path_factory.mktemp(kind), model))
 
     return make
 
@@ -133,21 +133,21 @@ class StandInRuntime:
         return self.engines.get(self.files.get(serialized_engine))
 
 
-class StandInReplay:
-    """Calls `compute` where `Replay` would replay its capture, with rubbish in the padding."""
+class StandInGraphRunner:
+    """Calls `compute` where `CudaGraphRunner` would replay its capture, with rubbish in the padding."""
 
-    def __init__(self, workload, compute, buckets):
-        self.workload, self.compute, self.buckets = workload, compute, buckets
+    def __init__(self, config, compute, buckets):
+        self.config, self.compute, self.buckets = config, compute, buckets
         for bucket in buckets:
-            self.run(probe(workload)._replace(tokens=[0] * bucket))
+            self.run(probe(config)._replace(tokens=[0] * bucket))
 
     @torch.inference_mode()
     def run(self, inputs):
         length = len(inputs.tokens)
-        text = self.workload.embed(inputs.tokens + [7] * (min(b for b in self.buckets if b >= length) - length))
+        text = self.config.embed(inputs.tokens + [7] * (min(b for b in self.buckets if b >= length) - length))
         values = (inputs.pixels, text, length, inputs.state, inputs.noise)
         mixture, self.cache = self.compute(DeviceInputs(*(torch.as_tensor(value)[None] for value in values)))
-        return Outputs(*(tensor[0].numpy().copy() for tensor in mixture))
+        return ModelOutputs(*(tensor[0].numpy().copy() for tensor in mixture))
 
     def prefix_cache(self):
         return self.cache.float().numpy()
@@ -159,7 +159,7 @@ def open_with_stand_ins(monkeypatch):
     trt = pytest.importorskip("tensorrt_rtx")
     if torch.cuda.is_available():
         pytest.skip("with a GPU, the real engines run")
-    from moh_ros.backends.graphs import stored_graphs
+    from moh_ros.backends.onnx import cached_graphs
 
     allocated = {}
 
@@ -167,15 +167,15 @@ def open_with_stand_ins(monkeypatch):
         allocated[tensor.data_ptr()] = tensor.nbytes
         return tensor
 
-    def open_backend(workload):
-        folders = tensorrt.stored_engines(workload), stored_graphs(workload, workload.precision)
+    def open_backend(config):
+        folders = tensorrt.cached_engines(config), cached_graphs(config, config.precision)
         runtime = StandInRuntime(*folders, allocated)
         monkeypatch.setattr(trt, "Runtime", lambda logger: runtime)
-        monkeypatch.setattr(tensorrt, "Replay", StandInReplay)
+        monkeypatch.setattr(tensorrt, "CudaGraphRunner", StandInGraphRunner)
         monkeypatch.setattr(torch.Tensor, "cuda", to_device)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
         monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0x5EA))
-        return tensorrt.TensorRtBackend(workload), runtime
+        return tensorrt.TensorRtBackend(config), runtime
 
     return open_backend
 
@@ -215,7 +215,5 @@ def cuda_on_the_cpu(monkeypatch):
     for name in ("Stream", "current_stream", "graph_pool_handle", "synchronize"):
         monkeypatch.setattr(torch.cuda, name, Mock())
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(replay, "capture", lambda work, pool: SimpleNamespace(replay=torch.inference_mode()(work)))
+    monkeypatch.setattr(cuda_graphs, "capture", lambda work, pool: SimpleNamespace(replay=torch.inference_mode()(work)))
     monkeypatch.setattr(cuda, "plain_sampler", partial(cuda.plain_sampler, device="cpu"))
-    # Triton's interpreter has no bfloat16.
-    monkeypatch.setattr(cuda, "fused_sampler", partial(cuda.fused_sampler, device="cpu", dtype=torch.float16))

@@ -9,9 +9,9 @@ import pytest
 import moh_ros
 from moh_ros import MohError
 from moh_ros.backends import cache as cache_module
-from moh_ros.backends.cache import Cache
+from moh_ros.backends.cache import ArtifactCache
 from moh_ros.model.config import preset
-from moh_ros.model.random_weights import random_model
+from moh_ros.model.model import random_model
 
 DATA = np.random.default_rng(0).bytes(3_000_001)
 
@@ -30,7 +30,7 @@ def test_a_failed_build_leaves_nothing(model, tmp_path):
         write(folder)
         raise RuntimeError
 
-    cache = Cache(tmp_path, model)
+    cache = ArtifactCache(tmp_path, model)
     with pytest.raises(RuntimeError):
         cache.get("kind", 1, fail)
     assert list((tmp_path / "cache").iterdir()) == []
@@ -38,13 +38,13 @@ def test_a_failed_build_leaves_nothing(model, tmp_path):
 
 
 def test_an_entry_follows_every_weight_and_the_code(model, tmp_path, monkeypatch):
-    Cache(tmp_path, model).get("kind", 1, write)
+    ArtifactCache(tmp_path, model).get("kind", 1, write)
     with monkeypatch.context() as patch:
         patch.setattr(cache_module, "CODE_DIGEST", "another release")
-        assert Cache(tmp_path, model).find("kind", 1) is None
-    assert Cache(tmp_path, model).find("kind", 1)
+        assert ArtifactCache(tmp_path, model).find("kind", 1) is None
+    assert ArtifactCache(tmp_path, model).find("kind", 1)
     model.embedding.weight[15_000, 3] += 1
-    assert Cache(tmp_path, model).find("kind", 1) is None
+    assert ArtifactCache(tmp_path, model).find("kind", 1) is None
 
 
 def test_the_codes_digest_changes_with_the_model_but_not_with_its_place(tmp_path):
@@ -54,13 +54,14 @@ def test_the_codes_digest_changes_with_the_model_but_not_with_its_place(tmp_path
 
     package = shutil.copytree(Path(moh_ros.__file__).parent, tmp_path / "moh_ros")
     assert digest() == cache_module.CODE_DIGEST
-    (package / "model/span.py").write_text((package / "model/span.py").read_text().replace("10000.0", "10001.0"))
+    source = package / "model/attention.py"
+    source.write_text(source.read_text().replace("10000.0", "10001.0"))
     assert digest() != cache_module.CODE_DIGEST
 
 
 def test_nothing_is_kept_of_weights_that_changed_under_a_build(model, tmp_path):
     with pytest.raises(MohError, match="changed while they were in use"):
-        Cache(tmp_path, model).get("kind", 1, lambda folder: model.embedding.weight.mul_(2))
+        ArtifactCache(tmp_path, model).get("kind", 1, lambda folder: model.embedding.weight.mul_(2))
     assert list((tmp_path / "cache").iterdir()) == []
 
 
@@ -69,7 +70,7 @@ def test_nothing_is_kept_of_weights_that_changed_under_a_build(model, tmp_path):
     "damage", [lambda data: data[:-1], lambda data: b"", lambda data: data[:9] + bytes(9) + data[18:], None]
 )
 def test_a_damaged_entry_is_made_again(model, tmp_path, file, damage):
-    cache = Cache(tmp_path, model)
+    cache = ArtifactCache(tmp_path, model)
     path = cache.get("kind", 1, write) / file
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     assert cache.find("kind", 1) is None

@@ -12,22 +12,22 @@ from moh_ros.errors import MohError
 
 
 @pytest.fixture
-def auto(tiny_workload, pretend_gpu, monkeypatch, caplog):
+def auto(tiny_config, pretend_gpu, monkeypatch, caplog):
     """Each back end raises its entry in `faults`, or else takes its entry in `times` a chunk."""
     pytest.importorskip("tensorrt_rtx")
     caplog.set_level(logging.INFO)
-    workload = tiny_workload("pireg", 1, horizons=(2, 4), max_prompt_tokens=8)
+    config = tiny_config("pireg", 1, horizons=(2, 4), max_prompt_tokens=8)
     pretend_gpu()
     state = SimpleNamespace(faults={}, times={"cuda": 9, "tensorrt": 7}, opened=[], clock=0)
 
     def stand_in(name):
         class StandIn(TorchBackend):
-            def __init__(self, workload, kernels=True):
+            def __init__(self, config, kernels=True):
                 self.name = name if kernels else "plain"
                 state.opened.append(self.name)
-                if fault := state.faults.get(self.name) or state.faults.get(workload.precision):
+                if fault := state.faults.get(self.name) or state.faults.get(config.precision):
                     raise fault
-                super().__init__(workload)
+                super().__init__(config)
 
             def run(self, inputs):
                 state.clock += state.times.get(name, 0)
@@ -38,7 +38,7 @@ def auto(tiny_workload, pretend_gpu, monkeypatch, caplog):
     for name, module in {"cuda": cuda, "tensorrt": tensorrt, "onnx": onnx}.items():
         monkeypatch.setattr(module, choice.CLASSES[name], stand_in(name))
     monkeypatch.setattr(choice, "time", SimpleNamespace(perf_counter=lambda: state.clock))
-    state.open = lambda name="auto", **changes: choice.open_backend(name, replace(workload, **changes)).name
+    state.open = lambda name="auto", **changes: choice.open_backend(name, replace(config, **changes)).name
     return state
 
 

@@ -11,8 +11,8 @@ from moh_ros.backends.choice import open_backend
 
 
 @pytest.fixture
-def workload(tiny_workload):
-    return tiny_workload("pi05", 2, torch.bfloat16, horizons=(2, 5, 8), denoising_steps=2, max_prompt_tokens=20)
+def config(tiny_config):
+    return tiny_config("pi05", 2, torch.bfloat16, horizons=(2, 5, 8), denoising_steps=2, max_prompt_tokens=20)
 
 
 @pytest.fixture
@@ -28,10 +28,10 @@ def old_triton(monkeypatch):
     ("capability", "precision", "reason"), [((8, 6), "bf16", "Triton 3.4"), ((7, 5), "float32", "no bfloat16")]
 )
 def test_an_old_triton_or_card_gets_torchs_own_operations(
-    workload, old_triton, cuda_on_the_cpu, pretend_gpu, caplog, capability, precision, reason
+    config, old_triton, cuda_on_the_cpu, pretend_gpu, caplog, capability, precision, reason
 ):
     pretend_gpu(capability)
-    assert open_backend("cuda", workload).precision == precision
+    assert open_backend("cuda", config).precision == precision
     assert reason in caplog.text
 
 
@@ -39,7 +39,7 @@ def test_an_old_triton_or_card_gets_torchs_own_operations(
     ("card", "fault"),
     [({"capability": (8, 6)}, "compute capability 8.9"), ({"free": 10}, "GB free"), ({}, "Triton 3.4")],
 )
-def test_what_fp8_lacks_is_named(workload, old_triton, pretend_gpu, card, fault):
+def test_what_fp8_lacks_is_named(config, old_triton, pretend_gpu, card, fault):
     pretend_gpu(**card)
     with pytest.raises(MohError, match=fault):
-        open_backend("cuda", replace(workload, precision="fp8"))
+        open_backend("cuda", replace(config, precision="fp8"))

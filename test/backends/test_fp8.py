@@ -10,10 +10,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from moh_ros import MohError, consensus_steps
-from moh_ros.backends.fp8 import HEADROOM, EmulatedBackend, fp8_products, measure_input_ranges, round_to_fp8
-from moh_ros.backends.graphs import GRAPHS, stored_graphs
-from moh_ros.backends.proof import probe
+from moh_ros.backends.fp8 import HEADROOM, EmulatedBackend, fp8_linears, measure_input_ranges, round_to_fp8
+from moh_ros.backends.graphs import GRAPHS
+from moh_ros.backends.onnx import cached_graphs
 from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.verify import probe
 from moh_ros.cli.commands.export import command as export
 from moh_ros.control.robot import load_robot
 from moh_ros.data.discovery import find_sources
@@ -22,7 +23,7 @@ from moh_ros.model.model import MohModel
 from moh_ros.policy.bundle import load_bundle, save_bundle
 from moh_ros.policy.calibration import read_input_ranges
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
-from moh_ros.policy.policy import Codec, make_workload
+from moh_ros.policy.policy import Codec, make_backend_config
 from moh_ros.sim.demos import write_demos
 from moh_ros.tasks import instruction
 from moh_ros.training.quantization import LIMITS, measure_drift, sample_observations
@@ -38,14 +39,14 @@ def bags(tmp_path_factory):
 def write_model(folder, loudness=1.0):
     """A random model for the simulated arm. Its actions, and so their errors, grow with `loudness`."""
     robot, stack = load_robot("sim"), {"width": 32, "depth": 2, "mlp_width": 48}
-    body, config = robot.embodiment(), preset("small", backbone=stack, expert=stack, horizons=(4, 8, 12))
+    body, model_config = robot.embodiment(), preset("small", backbone=stack, expert=stack, horizons=(4, 8, 12))
     torch.manual_seed(0)
-    weights = MohModel(config).state_dict()
+    weights = MohModel(model_config).state_dict()
     weights["expert.action_out.weight"] *= loudness
     state, actions = (Scaling.identity(len(dims)) for dims in (body.state, body.actions))
     prompt = TaskPrompt(instructions=(instruction("bread_in_bowl"),))
     manifest = Manifest(
-        model=config, cameras=tuple(robot.cameras), prompt=prompt, state=state, actions=actions, embodiment=body
+        model=model_config, cameras=tuple(robot.cameras), prompt=prompt, state=state, actions=actions, embodiment=body
     )
     save_bundle(folder, manifest, weights.items())
     return folder
@@ -63,18 +64,18 @@ def test_rounding_keeps_three_bits_and_saturates():
     assert (round_to_fp8(values / 4, 0.25) * 4).tolist() == [0, 1, 1.125, -3.25, 448, 448, -448]
 
 
-def test_ranges_cover_every_observation_and_denoising_step(tiny_workload):
-    workload = tiny_workload("pi05", 1, denoising_steps=2, horizons=(3, 6))
-    observations = [probe(workload), probe(workload)._replace(tokens=[3], noise=-3 * probe(workload).noise)]
-    ranges, seen = measure_input_ranges(workload, observations), {}
-    for name, linear in fp8_products(workload.model).items():
+def test_ranges_cover_every_observation_and_denoising_step(tiny_config):
+    config = tiny_config("pi05", 1, denoising_steps=2, horizons=(3, 6))
+    observations = [probe(config), probe(config)._replace(tokens=[3], noise=-3 * probe(config).noise)]
+    ranges, seen = measure_input_ranges(config, observations), {}
+    for name, linear in fp8_linears(config.model).items():
         linear.register_forward_pre_hook(lambda _, x, name=name: seen.setdefault(name, []).append(x[0].abs().max()))
     for inputs in observations:
-        TorchBackend(workload).run(inputs)
+        TorchBackend(config).run(inputs)
     assert ranges == pytest.approx({name: HEADROOM * max(values).item() for name, values in seen.items()})
     assert len(ranges) == 4 + 1 + 2 * 4 and not any("vision" in name for name in ranges)
     with pytest.raises(MohError, match="not finite"):
-        measure_input_ranges(workload, [probe(workload)._replace(noise=np.nan * probe(workload).noise)])
+        measure_input_ranges(config, [probe(config)._replace(noise=np.nan * probe(config).noise)])
 
 
 @pytest.mark.parametrize("episodes", [1, 2])
@@ -84,16 +85,16 @@ def test_held_out_observations_are_not_calibrated_on(calibrated, bags, episodes)
     assert len({inputs.pixels.tobytes() + inputs.state.tobytes() for inputs in fitted + held_out}) == 12
 
 
-def test_drift_counts_real_dimensions_and_tells_longer_chunks_from_shorter(tiny_workload):
-    workload = tiny_workload("pireg", 1)
-    exact = TorchBackend(workload).run(probe(workload))
-    agreed = consensus_steps(exact.disagreement, workload.model.config.horizons)
+def test_drift_counts_real_dimensions_and_tells_longer_chunks_from_shorter(tiny_config):
+    config = tiny_config("pireg", 1)
+    exact = TorchBackend(config).run(probe(config))
+    agreed = consensus_steps(exact.disagreement, config.model.config.horizons)
     shift = np.where(np.arange(32) < 8, 0.1, 50.0)
     answers = [
         exact._replace(actions=exact.actions + shift, disagreement=np.ones(30)),  # All 15 steps agree.
         exact._replace(disagreement=np.arange(30.0)),  # Only the first 5 do.
     ]
-    drift = measure_drift(SimpleNamespace(run=lambda _: answers.pop()), workload, [probe(workload)] * 2, 8)
+    drift = measure_drift(SimpleNamespace(run=lambda _: answers.pop()), config, [probe(config)] * 2, 8)
     assert drift == pytest.approx((0.1 / 2**0.5, 0.1, (15 - agreed) / 2, (agreed - 5) / 2))
 
 
@@ -110,7 +111,7 @@ def test_scales_follow_a_copy_of_the_bundle_but_not_other_weights(calibrated, tm
     folder = shutil.copytree(calibrated, tmp_path / "copy")
     assert (
         read_input_ranges(load_bundle(folder, denoising_steps=5)).keys()
-        == fp8_products(load_bundle(folder).model).keys()
+        == fp8_linears(load_bundle(folder).model).keys()
     )
     weights = {name: tensor.clone() for name, tensor in load_file(folder / "weights-000.safetensors").items()}
     weights["backbone.last.weight"] *= 1.001
@@ -133,17 +134,17 @@ def test_tensorrt_gets_the_same_scheme(calibrated, open_with_stand_ins):
 
     export(str(calibrated), backend="tensorrt", precision="fp8")
     assert len(list(calibrated.glob("cache/tensorrt-fp8-*/*.engine"))) == 2
-    workload = make_workload(load_bundle(calibrated), 2, "fp8")
+    config = make_backend_config(load_bundle(calibrated), 2, "fp8")
     scales = []
     for name in GRAPHS:
-        graph = onnx.load(stored_graphs(workload, "fp8") / f"{name}.onnx").graph
+        graph = onnx.load(cached_graphs(config, "fp8") / f"{name}.onnx").graph
         stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         scales += [float(stored[node.input[1]]) for node in graph.node if node.op_type == "QuantizeLinear"]
-    largest = [linear.weight.abs().max().item() for linear in fp8_products(workload.model).values()]
-    assert sorted(scales) == pytest.approx(np.sort([*workload.input_ranges.values(), *largest]) / 448, rel=2**-8)
+    largest = [linear.weight.abs().max().item() for linear in fp8_linears(config.model).values()]
+    assert sorted(scales) == pytest.approx(np.sort([*config.input_ranges.values(), *largest]) / 448, rel=2**-8)
 
-    backend, inputs = open_with_stand_ins(workload)[0], probe(workload)
-    exact = TorchBackend(workload).run(inputs).actions
-    ours, emulated = (np.std(other.run(inputs).actions - exact) for other in (backend, EmulatedBackend(workload)))
+    backend, inputs = open_with_stand_ins(config)[0], probe(config)
+    exact = TorchBackend(config).run(inputs).actions
+    ours, emulated = (np.std(other.run(inputs).actions - exact) for other in (backend, EmulatedBackend(config)))
     assert 0.5 * emulated < ours < 2 * emulated
     assert ours < LIMITS.typical

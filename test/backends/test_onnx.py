@@ -13,8 +13,8 @@ import torch
 
 from moh_ros import MohError, consensus_steps, load_policy
 from moh_ros.backends.choice import open_backend
-from moh_ros.backends.proof import probe
 from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.verify import probe
 from moh_ros.cli.commands.export import command as export
 from moh_ros.model.config import preset
 from moh_ros.policy.benchmark import random_bundle
@@ -24,16 +24,16 @@ from moh_ros.policy.bundle import load_bundle, save_bundle
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """The demo's architecture, one layer deep, after `moh export`."""
-    folder, config = tmp_path_factory.mktemp("small"), preset("small")
-    stack = config.expert.model_copy(update={"depth": 1})
-    bundle = random_bundle(config.with_options(backbone=stack, expert=stack), 2, folder)
+    folder, model_config = tmp_path_factory.mktemp("small"), preset("small")
+    stack = model_config.expert.model_copy(update={"depth": 1})
+    bundle = random_bundle(model_config.with_options(backbone=stack, expert=stack), 2, folder)
     save_bundle(folder, bundle.manifest, bundle.model.state_dict().items())
     export(str(folder))
     return folder
 
 
-def assert_matches_torch(backend, workload, inputs):
-    for got, wanted in zip(backend.run(inputs), TorchBackend(workload).run(inputs), strict=True):
+def assert_matches_torch(backend, config, inputs):
+    for got, wanted in zip(backend.run(inputs), TorchBackend(config).run(inputs), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-4, rtol=0, strict=True)
 
 
@@ -51,22 +51,22 @@ def test_golden_cases(golden):
     np.testing.assert_allclose(raw.actions, golden.expected["actions"], atol=3e-3, rtol=0)
 
 
-def test_one_export_of_bfloat16_weights_serves_every_prompt_length(tiny_workload):
+def test_one_export_of_bfloat16_weights_serves_every_prompt_length(tiny_config):
     options = {"horizons": (2, 7, 11), "flow_target": "clean", "denoising_steps": 3, "expert_position": 90}
-    workload = tiny_workload("pi0", 3, torch.bfloat16, depth=1, **options)
-    before = {name: tensor.clone() for name, tensor in workload.model.state_dict().items()}
-    backend = open_backend("onnx", workload)
+    config = tiny_config("pi0", 3, torch.bfloat16, depth=1, **options)
+    before = {name: tensor.clone() for name, tensor in config.model.state_dict().items()}
+    backend = open_backend("onnx", config)
     for length in (48, 1, 2, 17):
-        assert_matches_torch(backend, workload, probe(workload)._replace(tokens=list(range(length))))
-    torch.testing.assert_close(dict(workload.model.state_dict()), before, rtol=0, atol=0)
+        assert_matches_torch(backend, config, probe(config)._replace(tokens=list(range(length))))
+    torch.testing.assert_close(dict(config.model.state_dict()), before, rtol=0, atol=0)
 
 
 def test_the_small_policy_matches_for_each_task_and_its_chunks_may_be_kept(exported):
     policy = load_policy(exported, "onnx")
-    first = policy.backend.run(inputs := probe(policy.workload))
+    first = policy.backend.run(inputs := probe(policy.config))
     copy = first.actions.copy()
     for task in range(3):
-        assert_matches_torch(policy.backend, policy.workload, inputs._replace(tokens=[task], state=-inputs.state))
+        assert_matches_torch(policy.backend, policy.config, inputs._replace(tokens=[task], state=-inputs.state))
     np.testing.assert_array_equal(first.actions, copy)
 
 
@@ -84,13 +84,13 @@ def test_a_damaged_export_is_made_again(exported, tmp_path):
     for path in [*model.glob("cache/onnx-*/actions.onnx"), *model.glob("cache/reference-*/probe-0.npz")]:
         path.write_bytes(path.read_bytes()[:100])
     policy = load_policy(model, "onnx")
-    assert_matches_torch(policy.backend, policy.workload, probe(policy.workload))
+    assert_matches_torch(policy.backend, policy.config, probe(policy.config))
 
 
 @pytest.mark.parametrize("backend", ["onnx", "torch"])
 def test_a_loaded_model_does_not_follow_its_files(exported, tmp_path, backend):
     policy = load_policy(shutil.copytree(exported, tmp_path / "model"), backend)
-    before = policy.backend.run(inputs := probe(policy.workload))
+    before = policy.backend.run(inputs := probe(policy.config))
     copies = hasattr(onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory")
     for path in filter(Path.is_file, tmp_path.rglob("*" if copies else "*.safetensors")):
         path.write_bytes(b"\x3c" * path.stat().st_size)

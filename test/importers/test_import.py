@@ -40,7 +40,7 @@ def test_sizes_come_from_the_tensors(checkpoint, kind, horizons, cameras, file):
     policy = load_policy(made.bundle, "torch")
     position = 9 * len(cameras) + made.config.max_prompt_tokens if made.config.gate else None
     assert policy.manifest.model == made.config.with_options(horizons=horizons, rope="bf16", expert_position=position)
-    assert torch.equal(policy.workload.model.expert.stack.layers[1].down.weight, made.tensors[DOWN])
+    assert torch.equal(policy.backend_config.model.expert.stack.layers[1].down.weight, made.tensors[DOWN])
     chunk = policy.predict({name: np.zeros((30, 40, 3), np.uint8) for name in cameras}, np.zeros(5), "go")
     assert chunk.actions.shape == (horizons[-1], 3) and chunk.gate_weights.shape == (horizons[-1], len(horizons))
     assert np.isfinite(chunk.actions).all()

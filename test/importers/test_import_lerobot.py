@@ -111,8 +111,8 @@ def test_the_model_sees_each_releases_picture(lerobot, tmp_path, release, border
     small = F.interpolate(torch.tensor(FRAME).permute(2, 0, 1)[None] / 255, (14, 28), mode="bilinear")
     theirs = 2 * F.pad(small, (0, 0, 7, 7), value=border).permute(0, 2, 3, 1)[None] - 1
     policy, inputs, _ = encode(made)
-    ours = policy.workload.model.backbone.vision(Ops(), torch.tensor(inputs.pixels[None, :1]) / 127.5 - 1)
-    wanted = load_policy(tmp_path / "plain", "torch").workload.model.backbone.vision(Ops(), theirs)
+    ours = policy.backend_config.model.backbone.vision(Ops(), torch.tensor(inputs.pixels[None, :1]) / 127.5 - 1)
+    wanted = load_policy(tmp_path / "plain", "torch").backend_config.model.backbone.vision(Ops(), theirs)
     torch.testing.assert_close(ours, wanted, atol=5e-3, rtol=0)
 
 

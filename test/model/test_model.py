@@ -5,15 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from moh_ros.backends.base import Workload
-from moh_ros.backends.proof import probe
+from moh_ros.backends.base import BackendConfig
 from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.verify import probe
 from moh_ros.errors import MohError
+from moh_ros.model.attention import Packing
 from moh_ros.model.config import PRESETS, preset
 from moh_ros.model.loss import LossOptions, moh_loss
-from moh_ros.model.model import MohModel, empty_model
-from moh_ros.model.packing import Packing
-from moh_ros.model.random_weights import random_model
+from moh_ros.model.model import MohModel, empty_model, random_model
 from moh_ros.model.sampler import Sampler
 
 TINY = {
@@ -28,14 +27,14 @@ TINY = {
 kinds = pytest.mark.parametrize("kind", ["pi05", "pi0", "pireg"])
 
 
-def batch(config, size, tokens=1):
-    side = config.vision.image_size
+def batch(model_config, size, tokens=1):
+    side = model_config.vision.image_size
     return (
         torch.randint(0, 256, (size, 2, side, side, 3)),
-        torch.randint(0, config.vocabulary, (size, tokens)),
+        torch.randint(0, model_config.vocabulary, (size, tokens)),
         torch.randint(1, tokens + 1, (size,)),
-        torch.randn(size, config.action_dim),
-        torch.randn(size, config.chunk_steps, config.action_dim),
+        torch.randn(size, model_config.action_dim),
+        torch.randn(size, model_config.chunk_steps, model_config.action_dim),
     )
 
 
@@ -46,11 +45,11 @@ def test_full_size_presets_have_three_billion_weights(kind):
 
 @kinds
 def test_packed_horizons_equal_padded_ones(kind, monkeypatch):
-    workload = Workload(random_model(preset(kind, **TINY)), cameras=2, cache=None)
+    config = BackendConfig(random_model(preset(kind, **TINY)), cameras=2, cache=None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     padded = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/baselines.py"))["Padded"]
-    inputs = probe(workload)
-    for got, wanted in zip(TorchBackend(workload).run(inputs), padded(workload, inputs).run(inputs), strict=True):
+    inputs = probe(config)
+    for got, wanted in zip(TorchBackend(config).run(inputs), padded(config, inputs).run(inputs), strict=True):
         np.testing.assert_allclose(got, wanted, atol=2e-5)
 
 

@@ -31,7 +31,7 @@ def test_loss_terms_match(golden):
     inputs = policy.codec.encode(golden.resized, golden.expected["state"], golden.prompt)
     batch = [torch.tensor(np.stack([x, x])) for x in (inputs.pixels, inputs.tokens, len(inputs.tokens), inputs.state)]
     train = {name[6:]: torch.tensor(array) for name, array in golden.expected.items() if name.startswith("train_")}
-    loss = policy.workload.model(*batch, train.pop("targets"), **train)
+    loss = policy.backend_config.model(*batch, train.pop("targets"), **train)
     assert {name: term.item() for name, term in loss._asdict().items()} == pytest.approx(
         golden.loss, rel=1e-3, abs=1e-7
     )

@@ -9,7 +9,7 @@ import pytest
 
 from moh_ros import load_policy
 from moh_ros.model.config import ConvStemConfig, StackConfig, preset
-from moh_ros.model.random_weights import random_model
+from moh_ros.model.model import random_model
 from moh_ros.policy.bundle import save_bundle
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt

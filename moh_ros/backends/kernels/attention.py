@@ -17,7 +17,7 @@ def _keys_and_values(
 
 
 @triton.jit
-def _absorb(
+def _online_softmax(
     q: tl.tensor,
     k: tl.tensor,
     v: tl.tensor,
@@ -97,7 +97,7 @@ def attention(
     peak, total, y = tl.full((BM,), NEVER, tl.float32), tl.zeros((BM,), tl.float32), tl.zeros((BM, BV), tl.float32)
     if EARLY:  # noqa: SIM102 (the first is known at compile time)
         if part < SPLIT - 1:
-            peak, total, y = _absorb(q, early_k, early_v, (early < taken)[None, :], peak, total, y, HEAD)
+            peak, total, y = _online_softmax(q, early_k, early_v, (early < taken)[None, :], peak, total, y, HEAD)
     for block in range(begin, stop, BN):
         j = block + tl.arange(0, BN)
         visible = (j < stop)[None, :]
@@ -111,7 +111,7 @@ def attention(
                 (start[:, None] <= index[None, :]) & (index[None, :] < end[:, None])
             )
         k, v = _keys_and_values(source, j < stop, d, dv, KEY_HEADS * HEAD, HEAD)
-        peak, total, y = _absorb(q, k, v, visible, peak, total, y, HEAD)
+        peak, total, y = _online_softmax(q, k, v, visible, peak, total, y, HEAD)
 
     total = tl.maximum(total, 1e-20)
     slot = ((part * tl.num_programs(2) // KEY_HEADS) * tokens + first_token + token) * (KEY_HEADS * QUERY_HEADS) + head

@@ -14,36 +14,36 @@ from moh_ros.model.ops import Linear
 
 
 @dataclass
-class Product:
+class Gemm:
     weight: Tensor  # (N, K)
     bias: Tensor | None
     input_scale: float = 1.0  # An input times this is its FP8 form.
     scale: float = 1.0  # Undoes that, and the weight's scale.
-    library_scales: tuple[Tensor, ...] = ()  # `scale` and 1, as cuBLAS takes them.
-    reader: "Product | None" = field(default=None, repr=False)  # The product that comes next.
+    cublas_scales: tuple[Tensor, ...] = ()  # `scale` and 1, as cuBLAS takes them.
+    consumer: "Gemm | None" = field(default=None, repr=False)  # The product that comes next.
 
-    def later(self, count: int | None) -> "Product | None":
-        product = None if count is None else self
+    def later(self, count: int | None) -> "Gemm | None":
+        gemm = None if count is None else self
         for _ in range(count or 0):
-            product = product and product.reader
-        return product
+            gemm = gemm and gemm.consumer
+        return gemm
 
 
-def prepare_products(
+def prepare_gemms(
     model: MohModel, input_ranges: Mapping[str, float], device: str, dtype: torch.dtype
-) -> dict[Linear, Product]:
+) -> dict[Linear, Gemm]:
     """Every product of the layer loop, on `device`. Those named in `input_ranges` are in FP8."""
     names = {module: name for name, module in model.named_modules()}
-    head_dim, products = model.config.head_dim, {}
+    head_dim, gemms = model.config.head_dim, {}
 
     def prepare(linear: Linear, pair_block: int = 0, unpaired_rows: int = 0) -> Linear:
         weight = linear.weight.to(device).to(dtype)
         if pair_block:  # Row i of a block's first half goes beside row i of its second half.
             paired, rest = weight.split([len(weight) - unpaired_rows, unpaired_rows])
             weight = torch.cat([paired.unflatten(0, (-1, 2, pair_block // 2)).transpose(1, 2).flatten(0, 2), rest])
-        product = products[linear] = Product(weight, None if linear.bias is None else linear.bias.to(device, dtype))
+        gemm = gemms[linear] = Gemm(weight, None if linear.bias is None else linear.bias.to(device, dtype))
         if names[linear] in input_ranges:
-            _quantize(product, input_ranges[names[linear]])
+            _quantize(gemm, input_ranges[names[linear]])
         return linear
 
     def chain(root: torch.nn.Module) -> list[Linear]:
@@ -56,15 +56,15 @@ def prepare_products(
 
     prefix = [*chain(model.backbone.stack), prepare(model.backbone.last, head_dim, head_dim)]
     for linears in (chain(model.backbone.vision), prefix, chain(model.expert)):
-        for linear, reader in pairwise(linears):
-            products[linear].reader = products[reader]
-    return products
+        for linear, consumer in pairwise(linears):
+            gemms[linear].consumer = gemms[consumer]
+    return gemms
 
 
-def _quantize(product: Product, input_range: float) -> None:
-    weight = product.weight.float()
+def _quantize(gemm: Gemm, input_range: float) -> None:
+    weight = gemm.weight.float()
     largest = 1.0 if weight.is_meta else max(weight.abs().max().item(), 1e-12)
-    product.weight = weight.mul(FP8_MAX / largest).to(torch.float8_e4m3fn)
-    product.input_scale = FP8_MAX / input_range
-    product.scale = largest / FP8_MAX / product.input_scale
-    product.library_scales = tuple(torch.tensor(value, device=weight.device) for value in (product.scale, 1.0))
+    gemm.weight = weight.mul(FP8_MAX / largest).to(torch.float8_e4m3fn)
+    gemm.input_scale = FP8_MAX / input_range
+    gemm.scale = largest / FP8_MAX / gemm.input_scale
+    gemm.cublas_scales = tuple(torch.tensor(value, device=weight.device) for value in (gemm.scale, 1.0))

@@ -49,7 +49,7 @@ def command(
         else:
             policy = load_policy(model or "demo", backend, precision=precision, threads=threads)
         startup = time.perf_counter() - start
-        torch.set_num_threads(policy.workload.threads)
+        torch.set_num_threads(policy.backend_config.threads)
         benchmark = Benchmark(policy, size, runs)
         result = benchmark.measure() | {"startup_s": startup}
         result["baselines"] = {name: benchmark.baseline(name) for name in names(baseline) or () if name != "none"}

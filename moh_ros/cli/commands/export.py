@@ -43,13 +43,13 @@ def command(
     import torch
 
     from moh_ros.backends.choice import open_backend
-    from moh_ros.backends.engines import find_library, stored_engines
-    from moh_ros.backends.graphs import stored_graphs
-    from moh_ros.backends.proof import stored_reference, stored_rounding
+    from moh_ros.backends.engines import cached_engines, find_library
+    from moh_ros.backends.onnx import cached_graphs
+    from moh_ros.backends.verify import cached_reference, cached_rounding
     from moh_ros.control.robot import load_robot
     from moh_ros.policy.bundle import load_bundle
     from moh_ros.policy.calibration import CALIBRATION_FILE
-    from moh_ros.policy.policy import Codec, make_workload
+    from moh_ros.policy.policy import Codec, make_backend_config
 
     bundle, arm = load_bundle(model), None if robot is None else load_robot(robot)
     codec = Codec(bundle, arm.masked_cameras if arm else (), seed=0)
@@ -64,15 +64,15 @@ def command(
         sources = find_sources([*data, *(more_data or ())], arm, task and instruction(task), options)
         print(calibrate(bundle, codec, sources, backend, samples))
         print(f"Wrote {bundle.folder / CALIBRATION_FILE}")
-    workload = make_workload(bundle, len(codec.cameras), precision)
+    backend_config = make_backend_config(bundle, len(codec.cameras), precision)
     if backend == "onnx":
-        print(f"ONNX graphs: {stored_graphs(workload, 'float32')}")
+        print(f"ONNX graphs: {cached_graphs(backend_config, 'float32')}")
     elif backend == "tensorrt":
-        print(f"TensorRT engines: {stored_engines(workload)}")
+        print(f"TensorRT engines: {cached_engines(backend_config)}")
         if torch.cuda.is_available():
-            open_backend(backend, workload)
+            open_backend(backend, backend_config)
             print("They match torch on this GPU.")
         else:
             print("There is no GPU here, so they have not run. They are checked against torch whenever they load.")
-    stored_reference(workload)  # What that check compares with.
-    stored_rounding(workload, "float32" if backend == "onnx" else precision)
+    cached_reference(backend_config)  # What that check compares with.
+    cached_rounding(backend_config, "float32" if backend == "onnx" else precision)

@@ -1,6 +1,7 @@
 """Each kernel against its torch operation: on the GPU if there is one, and else in Triton's interpreter."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -8,12 +9,12 @@ import torch
 pytest.importorskip("triton")
 
 from moh_ros.backends.choice import open_backend
-from moh_ros.backends.cuda import fused_sampler
-from moh_ros.backends.kernels.card import LIBRARY, Card, Tile
-from moh_ros.backends.kernels.ops import FusedOps
+from moh_ros.backends.kernels import ops as kernel_ops
+from moh_ros.backends.kernels.ops import FusedOps, fused_sampler
+from moh_ros.backends.kernels.target import CUBLAS, GpuTarget, Tile
 from moh_ros.model.config import ModelConfig
+from moh_ros.model.model import random_model
 from moh_ros.model.ops import Norm, Ops
-from moh_ros.model.random_weights import random_model
 from moh_ros.model.sampler import Sampler
 
 GPU = torch.cuda.is_available()
@@ -21,11 +22,11 @@ DEVICE, DTYPE = ("cuda", torch.bfloat16) if GPU else ("cpu", torch.float16)  # T
 TOLERANCE = 0.02 if GPU else 0.003
 
 
-class RandomTiles(Card):
+class RandomTiles(GpuTarget):
     """Takes any valid tile, so that no result can depend on the tuned ones."""
 
     def __init__(self, draw):
-        super().__init__(Card.current().capability if GPU else 80, 132)
+        super().__init__(GpuTarget.current().capability if GPU else 80, 132)
         self.draw = draw
 
     def choose(self, shape, rows, usual):
@@ -35,7 +36,7 @@ class RandomTiles(Card):
         if shape.endswith("32-bit"):
             return usual
         tile = Tile(64, 64, pick([32, 64]), pick([1, 3]), extra=pick([0, 64]), tma=pick([False, True]))
-        return pick([tile, tile._replace(ahead=1), LIBRARY._replace(split=pick([1, 2]))])
+        return pick([tile, tile._replace(ahead=1), CUBLAS._replace(split=pick([1, 2]))])
 
 
 class Case:
@@ -69,9 +70,9 @@ class Case:
         self.cameras, self.bucket = draw.randint(1, 4), draw.randint(1, 40)
         self.length = torch.tensor([draw.randint(1, self.bucket)])
 
-    def spans(self, sampler, device):
-        prefix = sampler.backbone.positions.of_prefix(self.bucket, self.length.to(device))
-        return prefix, sampler.backbone.positions.of_actions(prefix, sampler.expert.packing)
+    def contexts(self, sampler, device):
+        prefix = sampler.backbone.rope.prefix_context(self.bucket, self.length.to(device))
+        return prefix, sampler.backbone.rope.action_context(prefix, sampler.expert.packing)
 
 
 def near(got, wanted, tolerance=TOLERANCE):
@@ -88,20 +89,20 @@ def case(request):
     return Case(request.param)
 
 
-def test_projection_and_attention(case):
+def test_qkv_rope_and_attention(case):
     """Tested together, as the fused keys and queries are interleaved."""
     first, second = case.model.backbone.stack.layers[0], case.model.expert.stack.layers[0]
     text = torch.randn(1, case.bucket, case.config.backbone.width)
     actions = 3 * torch.randn(1, len(case.model.expert.packing.positions), case.config.expert.width)
 
-    def run(ops, spans, place):
-        qkv = ops.project(place(3 * text), first.qkv, spans[0])
+    def run(ops, contexts, place):
+        qkv = ops.qkv_rope(place(3 * text), first.qkv, contexts[0])
         cache = qkv[..., -2 * case.config.head_dim :]
-        own = ops.project(place(actions), second.qkv, spans[1])
-        return ops.attend(qkv, spans[0], None, first.out), ops.attend(own, spans[1], cache, second.out)
+        own = ops.qkv_rope(place(actions), second.qkv, contexts[1])
+        return ops.attend(qkv, contexts[0], None, first.out), ops.attend(own, contexts[1], cache, second.out)
 
-    got = run(case.fused.ops, case.spans(case.fused, DEVICE), low)
-    for fused, plain in zip(got, run(Ops(), case.spans(case.model, "cpu"), torch.clone), strict=True):
+    got = run(case.fused.ops, case.contexts(case.fused, DEVICE), low)
+    for fused, plain in zip(got, run(Ops(), case.contexts(case.model, "cpu"), torch.clone), strict=True):
         near(fused, plain)
 
 
@@ -112,19 +113,19 @@ def test_attention_within_images(case):
 
 
 @pytest.mark.parametrize("gated", [True, False])
-def test_expansion(case, gated):
+def test_mlp_up(case, gated):
     layer = (case.model.expert if gated else case.model.backbone.vision).stack.layers[0]
     h = 3 * torch.randn(1, 130 + case.bucket, layer.up.in_features)
-    near(case.fused.ops.expand(low(h), layer.up, gated), Ops().expand(h, layer.up, gated))
+    near(case.fused.ops.mlp_up(low(h), layer.up, gated), Ops().mlp_up(h, layer.up, gated))
 
 
 @pytest.mark.parametrize("adaptive", [True, False])
-def test_rejoining(case, adaptive):
+def test_add_and_norm(case, adaptive):
     down = (case.model.expert if adaptive else case.model.backbone.vision).stack.layers[0].down
     x, branch = torch.randn(1, case.bucket, down.out_features), torch.randn(1, case.bucket, down.in_features)
 
     def run(ops, branch, x, gain, shift, gate):
-        return ops.rejoin(x, branch, down, gate if adaptive else None, Norm(gain, shift, centred=not adaptive))
+        return ops.add_and_norm(x, branch, down, gate if adaptive else None, Norm(gain, shift, centred=not adaptive))
 
     tensors = [x, *torch.randn(3, down.out_features)]
     got = run(case.fused.ops, low(branch), *(tensor.to(DEVICE) for tensor in tensors))
@@ -147,21 +148,22 @@ def test_mixing(case):
 @torch.no_grad()
 def test_whole_model(seed, options):
     case = Case(seed, **options)
-    config = case.config
+    model_config = case.config
     inputs = (
         torch.randint(0, 256, (1, case.cameras, 42, 42, 3), dtype=torch.uint8),
-        torch.randn(1, case.bucket, config.backbone.width),
+        torch.randn(1, case.bucket, model_config.backbone.width),
         case.length,
-        torch.randn(1, config.action_dim),
-        torch.randn(1, config.chunk_steps, config.action_dim),
+        torch.randn(1, model_config.action_dim),
+        torch.randn(1, model_config.chunk_steps, model_config.action_dim),
     )
     got, wanted = case.fused(*(tensor.to(DEVICE) for tensor in inputs)), Sampler(case.model)(*inputs)
     for name in ("fused", "gate_weights"):
         near(getattr(got, name), getattr(wanted, name), 0.08 if options.get("fp8") else TOLERANCE)
 
 
-def test_the_back_end_passes_its_check_with_the_kernels(tiny_workload, cuda_on_the_cpu, pretend_gpu, monkeypatch):
-    workload = tiny_workload("pi05", 2, horizons=(2, 5), denoising_steps=1, max_prompt_tokens=20)
+def test_the_back_end_passes_its_check_with_the_kernels(tiny_config, cuda_on_the_cpu, pretend_gpu, monkeypatch):
+    config = tiny_config("pi05", 2, horizons=(2, 5), denoising_steps=1, max_prompt_tokens=20)
     pretend_gpu()
-    monkeypatch.setattr(Card, "current", lambda: Card(80, 1))
-    assert isinstance(open_backend("cuda", workload).sampler.ops, FusedOps)
+    monkeypatch.setattr(GpuTarget, "current", lambda: GpuTarget(80, 1))
+    monkeypatch.setattr(kernel_ops, "fused_sampler", partial(fused_sampler, device=DEVICE, dtype=DTYPE))
+    assert isinstance(open_backend("cuda", config).sampler.ops, FusedOps)

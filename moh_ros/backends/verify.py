@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from moh_ros.backends.base import Backend, Inputs, Outputs, Workload
+from moh_ros.backends.base import Backend, BackendConfig, ModelInputs, ModelOutputs
+from moh_ros.backends.cuda_graphs import text_buckets
 from moh_ros.backends.fp8 import RoundedOps
 from moh_ros.backends.graphs import graph_key
 from moh_ros.backends.reference import TorchBackend
-from moh_ros.backends.replay import text_buckets
 from moh_ros.errors import MohError
 from moh_ros.progress import track
 
@@ -31,74 +31,74 @@ log = logging.getLogger(__name__)
 
 
 class ProbeResult(NamedTuple):
-    outputs: Outputs
+    outputs: ModelOutputs
     cache: NDArray[np.float32]  # (layers, image and prompt tokens, 2 * head_dim)
 
 
-def prompt_lengths(workload: Workload) -> list[int]:
+def prompt_lengths(config: BackendConfig) -> list[int]:
     """One for each padded length, as each is a graph of its own. All but the last leave padding to be masked."""
-    *shorter, limit = text_buckets(workload.model.config.max_prompt_tokens)
+    *shorter, limit = text_buckets(config.model.config.max_prompt_tokens)
     lengths = [*(bucket - 3 for bucket in shorter), limit]
     return lengths + [limit] * (_MIN_PROBES - len(lengths))
 
 
-def probe(workload: Workload, index: int = 0) -> Inputs:
+def probe(config: BackendConfig, index: int = 0) -> ModelInputs:
     """A fixed, made-up observation for each of `prompt_lengths`. `RandomState` draws the same in every NumPy."""
-    config, random = workload.model.config, np.random.RandomState(index)
-    size = config.vision.image_size
-    blocks = random.randint(0, 256, (workload.cameras, 8, 8, 3)).astype(np.uint8)
+    model_config, random = config.model.config, np.random.RandomState(index)
+    size = model_config.vision.image_size
+    blocks = random.randint(0, 256, (config.cameras, 8, 8, 3)).astype(np.uint8)
     cells = np.arange(size) * 8 // size
-    tokens = np.random.RandomState(0).randint(0, config.vocabulary, prompt_lengths(workload)[index])
-    return Inputs(
+    tokens = np.random.RandomState(0).randint(0, model_config.vocabulary, prompt_lengths(config)[index])
+    return ModelInputs(
         np.ascontiguousarray(blocks[:, cells][:, :, cells]),
-        ((tokens + index) % config.vocabulary).tolist(),
-        random.uniform(-0.5, 0.5, config.action_dim).astype(np.float32),
-        random.standard_normal((config.chunk_steps, config.action_dim)).astype(np.float32),
+        ((tokens + index) % model_config.vocabulary).tolist(),
+        random.uniform(-0.5, 0.5, model_config.action_dim).astype(np.float32),
+        random.standard_normal((model_config.chunk_steps, model_config.action_dim)).astype(np.float32),
     )
 
 
-def stored_reference(workload: Workload) -> Callable[[int], ProbeResult]:
+def cached_reference(config: BackendConfig) -> Callable[[int], ProbeResult]:
     """Gives the `torch` back end's result for a probe's index."""
 
     def build(folder: Path) -> None:
         log.info("Computing the reference outputs of this model, once")
-        backend = TorchBackend(workload)
-        for index in track(range(len(prompt_lengths(workload))), "Computing"):
-            outputs, cache = _run(backend, workload, index)
+        backend = TorchBackend(config)
+        for index in track(range(len(prompt_lengths(config))), "Computing"):
+            outputs, cache = _run(backend, config, index)
             np.savez(folder / f"probe-{index}.npz", cache=cache, **outputs._asdict())
 
     def read(index: int) -> ProbeResult:
         with np.load(folder / f"probe-{index}.npz") as stored:
-            return ProbeResult(Outputs(*(stored[name] for name in Outputs._fields)), stored["cache"])
+            return ProbeResult(ModelOutputs(*(stored[name] for name in ModelOutputs._fields)), stored["cache"])
 
-    folder = workload.cache.get("reference", workload.cameras, build)
+    folder = config.cache.get("reference", config.cameras, build)
     return read
 
 
-def stored_rounding(workload: Workload, precision: str) -> dict[str, float]:
+def cached_rounding(config: BackendConfig, precision: str) -> dict[str, float]:
     """The largest errors, by name, that rounding to `precision` causes on the CPU in some of the probes."""
 
     def build(folder: Path) -> None:
         log.info("Working out what %s does to this model, once", precision)
-        reference, ranges = stored_reference(workload), workload.input_ranges if precision == "fp8" else {}
-        backend = TorchBackend(workload, RoundedOps(workload.model, torch.bfloat16, ranges, emulate=True))
-        indices = np.linspace(0, len(prompt_lengths(workload)) - 1, _MIN_PROBES).astype(int)
-        errors = [_errors(_run(backend, workload, i), reference(i), workload) for i in track(indices, "Computing")]
+        reference, ranges = cached_reference(config), config.input_ranges if precision == "fp8" else {}
+        backend = TorchBackend(config, RoundedOps(config.model, torch.bfloat16, ranges, emulate=True))
+        indices = np.linspace(0, len(prompt_lengths(config)) - 1, _MIN_PROBES).astype(int)
+        errors = [_errors(_run(backend, config, i), reference(i), config) for i in track(indices, "Computing")]
         largest = {name: max(each[name] for each in errors) for name in errors[0]}
         (folder / "errors.json").write_text(json.dumps(largest))
 
     if precision == "float32":
         return {}
-    folder = workload.cache.get(f"rounding-{precision}", graph_key(workload, precision), build)
+    folder = config.cache.get(f"rounding-{precision}", graph_key(config, precision), build)
     return json.loads((folder / "errors.json").read_text())
 
 
-def prove(backend: Backend, workload: Workload) -> None:
+def verify_backend(backend: Backend, config: BackendConfig) -> None:
     """Warms the back end up, and refuses it if its prefix cache or its outputs are not the reference's."""
-    precision, lengths = backend.precision, prompt_lengths(workload)
-    reference, rounding = stored_reference(workload), stored_rounding(workload, precision)
+    precision, lengths = backend.precision, prompt_lengths(config)
+    reference, rounding = cached_reference(config), cached_rounding(config, precision)
     for index in (*range(len(lengths)), 0):  # A short prompt after the longest shows any state that was left behind.
-        for name, error in _errors(_run(backend, workload, index), reference(index), workload).items():
+        for name, error in _errors(_run(backend, config, index), reference(index), config).items():
             if not error <= (limit := _limit(name, precision, rounding.get(name, 0.0))):
                 raise MohError(
                     f"the {backend.name} back end failed its check against torch, with a prompt of {lengths[index]} "
@@ -116,23 +116,23 @@ def _limit(name: str, precision: str, rounding: float) -> float:
     return min(limit, CEILINGS[precision]) if name in _CHUNK_ERRORS else limit
 
 
-def _run(backend: Backend, workload: Workload, index: int) -> ProbeResult:
-    inputs = probe(workload, index)
+def _run(backend: Backend, config: BackendConfig, index: int) -> ProbeResult:
+    inputs = probe(config, index)
     outputs, cache = backend.run(inputs), backend.prefix_cache()
-    tokens = workload.cameras * workload.model.config.vision.tokens + len(inputs.tokens)
+    tokens = config.cameras * config.model.config.vision.tokens + len(inputs.tokens)
     missing = max(0, tokens - cache.shape[1])  # Tokens that the back end dropped.
     return ProbeResult(outputs, np.pad(cache[:, :tokens], ((0, 0), (0, missing), (0, 0))))
 
 
-def _errors(got: ProbeResult, wanted: ProbeResult, workload: Workload) -> dict[str, float]:
+def _errors(got: ProbeResult, wanted: ProbeResult, config: BackendConfig) -> dict[str, float]:
     """Relative errors by name, the earliest stage first.
 
     A chunk may hardly depend on a camera or on the prompt, so their keys and values are compared in each layer. In the
     first layer a token's depend on no other token, and each is compared alone.
     """
-    size, norm = workload.model.config.vision.tokens, np.linalg.norm
-    parts = {f"camera {i}": slice(i * size, (i + 1) * size) for i in range(workload.cameras)}
-    parts["the prompt"] = prompt = slice(workload.cameras * size, None)
+    size, norm = config.model.config.vision.tokens, np.linalg.norm
+    parts = {f"camera {i}": slice(i * size, (i + 1) * size) for i in range(config.cameras)}
+    parts["the prompt"] = prompt = slice(config.cameras * size, None)
     misses, sizes = norm(got.cache - wanted.cache, axis=-1), norm(wanted.cache, axis=-1) + 1e-12
     errors = {"prefix cache, for a token of the prompt in layer 0": np.max(misses[0, prompt] / sizes[0, prompt])}
     for layer in range(len(sizes)):

@@ -7,23 +7,23 @@ import pytest
 import torch
 
 from moh_ros import MohError
+from moh_ros.backends.cuda_graphs import text_buckets
 from moh_ros.backends.fp8 import RoundedOps, measure_input_ranges
-from moh_ros.backends.proof import probe, prove
 from moh_ros.backends.reference import TorchBackend
-from moh_ros.backends.replay import text_buckets
+from moh_ros.backends.verify import probe, verify_backend
 
 
 @pytest.fixture(scope="module", params=["float32", "bf16", "fp8"])
-def case(request, tiny_workload):
-    workload = tiny_workload("pi05", 2, horizons=(2, 5, 8), denoising_steps=2)
+def case(request, tiny_config):
+    config = tiny_config("pi05", 2, horizons=(2, 5, 8), denoising_steps=2)
     if request.param == "fp8":
-        workload = replace(workload, precision="fp8", input_ranges=measure_input_ranges(workload, [probe(workload)]))
-    return workload, request.param
+        config = replace(config, precision="fp8", input_ranges=measure_input_ranges(config, [probe(config)]))
+    return config, request.param
 
 
 def rounding_backend(case, inputs=lambda x: x, outputs=lambda x: x, attend=None):
-    workload, precision = case
-    ops = RoundedOps(workload.model, torch.float32 if precision == "float32" else torch.bfloat16, workload.input_ranges)
+    config, precision = case
+    ops = RoundedOps(config.model, torch.float32 if precision == "float32" else torch.bfloat16, config.input_ranges)
     if attend:
         ops.attend = lambda *args: attend(super(RoundedOps, ops).attend, *args)
 
@@ -31,14 +31,14 @@ def rounding_backend(case, inputs=lambda x: x, outputs=lambda x: x, attend=None)
         def run(self, given):
             return outputs(super().run(inputs(given)))
 
-    backend = Rounding(workload, ops)
+    backend = Rounding(config, ops)
     backend.precision = precision
     return backend
 
 
 def test_rounding_alone_passes_and_every_padded_length_is_tried(case):
     lengths, buckets = [], text_buckets(200)
-    prove(rounding_backend(case, lambda inputs: lengths.append(len(inputs.tokens)) or inputs), case[0])
+    verify_backend(rounding_backend(case, lambda inputs: lengths.append(len(inputs.tokens)) or inputs), case[0])
     assert {min(bucket for bucket in buckets if bucket >= length) for length in lengths} == set(buckets)
 
 
@@ -57,7 +57,7 @@ def test_rounding_alone_passes_and_every_padded_length_is_tried(case):
 )
 def test_wrong_inputs_are_caught(case, spoil, fault):
     with pytest.raises(MohError, match=fault):
-        prove(rounding_backend(case, inputs=spoil), case[0])
+        verify_backend(rounding_backend(case, inputs=spoil), case[0])
 
 
 @pytest.mark.parametrize(
@@ -67,26 +67,26 @@ def test_wrong_inputs_are_caught(case, spoil, fault):
 def test_wrong_outputs_are_caught(case, output, spoil):
     backend = rounding_backend(case, outputs=lambda x: x._replace(**{output: spoil(getattr(x, output))}))
     with pytest.raises(MohError, match=f"its {output}"):
-        prove(backend, case[0])
+        verify_backend(backend, case[0])
 
 
 def test_a_prefix_that_is_not_computed_again_is_caught(case):
     first = probe(case[0]).pixels
     with pytest.raises(MohError, match=r"29 tokens, .* camera 0"):
-        prove(rounding_backend(case, inputs=lambda x: x._replace(pixels=first)), case[0])
+        verify_backend(rounding_backend(case, inputs=lambda x: x._replace(pixels=first)), case[0])
 
 
 @pytest.mark.parametrize("part", ["prefix", "expert"])
 def test_attention_that_goes_wrong_only_for_long_prompts_is_caught(case, part):
-    def attend(right, qkv, span, cache, reader):
-        broken = span.prefix_length > 128 and (cache is None) == (part == "prefix")
-        return right(qkv, span, cache, reader).roll(int(broken), -1)
+    def attend(right, qkv, context, cache, consumer):
+        broken = context.prefix_length > 128 and (cache is None) == (part == "prefix")
+        return right(qkv, context, cache, consumer).roll(int(broken), -1)
 
     with pytest.raises(MohError, match="157 tokens"):
-        prove(rounding_backend(case, attend=attend), case[0])
+        verify_backend(rounding_backend(case, attend=attend), case[0])
 
 
-def test_a_model_with_one_horizon_needs_no_disagreement(tiny_workload):
-    workload = tiny_workload("pi0", 1, horizons=(6,), gate=False, denoising_steps=2)
-    assert not TorchBackend(workload).run(probe(workload)).disagreement.any()
-    prove(rounding_backend((workload, "bf16")), workload)
+def test_a_model_with_one_horizon_needs_no_disagreement(tiny_config):
+    config = tiny_config("pi0", 1, horizons=(6,), gate=False, denoising_steps=2)
+    assert not TorchBackend(config).run(probe(config)).disagreement.any()
+    verify_backend(rounding_backend((config, "bf16")), config)

@@ -80,7 +80,7 @@ def _tile(
 
 
 @triton.jit(do_not_specialize=["rows", "ahead_size"])
-def product(
+def gemm(
     x: tl.tensor,
     x_extra: tl.tensor,
     weight: tl.tensor,
@@ -105,7 +105,7 @@ def product(
     TMA: tl.constexpr,
     HOPPER: tl.constexpr,
 ) -> None:
-    """`x` (rows, K) times `weight` (N, K). With a `SPLIT` along K, `out` is (SPLIT, rows, N), for `rejoin` to sum.
+    """`x` (rows, K) times `weight` (N, K). If `SPLIT` along K, `out` is (SPLIT, rows, N): `add_and_norm` sums it.
 
     A program takes BM + EXTRA rows: as 128 + 64, it covers MoH's 165 and reads each weight once.
     """

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from moh_ros.backends.base import Inputs, Outputs, Workload
+from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
 from moh_ros.model.ops import Mixture
 
 
@@ -61,7 +61,7 @@ def _capture_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()  # Just one, as cuBLAS keeps a workspace for each stream that it has seen.
 
 
-class Replay:
+class CudaGraphRunner:
     """Replays `compute`, with the copies to and from the host, as one graph for each bucket.
 
     `compute` gives the chunk, and the prefix's cache, which stays on the device.
@@ -69,22 +69,22 @@ class Replay:
 
     @torch.inference_mode()
     def __init__(
-        self, workload: Workload, compute: Callable[[DeviceInputs], tuple[Mixture, Tensor]], buckets: Sequence[int]
+        self, config: BackendConfig, compute: Callable[[DeviceInputs], tuple[Mixture, Tensor]], buckets: Sequence[int]
     ) -> None:
-        config = workload.model.config
-        size, steps = config.vision.image_size, config.chunk_steps
-        self._workload, self._buckets = workload, buckets
+        model_config = config.model.config
+        size, steps = model_config.vision.image_size, model_config.chunk_steps
+        self._config, self._buckets = config, buckets
         self._tokens: list[int] = []
         self._caches: dict[int, Tensor] = {}
         self._inputs = DeviceInputs(
-            torch.zeros(1, workload.cameras, size, size, 3, dtype=torch.uint8, device="cuda"),
-            torch.zeros(1, buckets[-1], config.backbone.width, device="cuda"),
+            torch.zeros(1, config.cameras, size, size, 3, dtype=torch.uint8, device="cuda"),
+            torch.zeros(1, buckets[-1], model_config.backbone.width, device="cuda"),
             torch.ones(1, dtype=torch.int64, device="cuda"),
-            torch.zeros(1, config.action_dim, device="cuda"),
-            torch.zeros(1, steps, config.action_dim, device="cuda"),
+            torch.zeros(1, model_config.action_dim, device="cuda"),
+            torch.zeros(1, steps, model_config.action_dim, device="cuda"),
         )
         host = DeviceInputs(*(tensor.cpu().pin_memory() for tensor in self._inputs))
-        shapes = ((steps, config.action_dim), (steps,), (steps, len(config.horizons)))
+        shapes = ((steps, model_config.action_dim), (steps,), (steps, len(model_config.horizons)))
         results = [torch.zeros(shape).pin_memory() for shape in shapes]
         self._host = [tensor.numpy() for tensor in host]
         self._results = [tensor.numpy() for tensor in results]
@@ -111,16 +111,16 @@ class Replay:
     def _bucket(self, length: int) -> int:
         return self._buckets[bisect_left(self._buckets, length)]
 
-    def run(self, inputs: Inputs) -> Outputs:
+    def run(self, inputs: ModelInputs) -> ModelOutputs:
         pixels, text, text_length, state, noise = self._host
         length = len(inputs.tokens)
         if inputs.tokens != self._tokens:
-            text[0, :length], text_length[0] = self._workload.embed(inputs.tokens).numpy(), length
+            text[0, :length], text_length[0] = self._config.embed(inputs.tokens).numpy(), length
             self._tokens = list(inputs.tokens)
         pixels[0], state[0], noise[0] = inputs.pixels, inputs.state, inputs.noise
         self._graphs[self._bucket(length)].replay()
         torch.cuda.current_stream().synchronize()
-        return Outputs(*(array.copy() for array in self._results))
+        return ModelOutputs(*(array.copy() for array in self._results))
 
     def prefix_cache(self) -> NDArray[np.float32]:
         return self._caches[self._bucket(len(self._tokens))].cpu().float().numpy()

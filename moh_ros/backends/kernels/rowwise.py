@@ -7,7 +7,7 @@ from moh_ros.backends.kernels.common import await_inputs, emit, prefetch
 
 
 @triton.jit
-def rejoin(
+def add_and_norm(
     x: tl.tensor,
     parts: tl.tensor,
     gate: tl.tensor,
