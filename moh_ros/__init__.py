@@ -7,7 +7,8 @@ from moh_ros.errors import MohError
 
 if TYPE_CHECKING:
     from moh_ros.policy.consensus import consensus_steps
-    from moh_ros.policy.policy import Chunk, Policy, load_policy
+    from moh_ros.policy.policy import Policy, load_policy
+    from moh_ros.policy.runner import Chunk
 
 __all__ = ["Chunk", "MohError", "Policy", "consensus_steps", "load_policy"]
 

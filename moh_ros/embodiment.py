@@ -1,7 +1,8 @@
-"""What a model's state and action dimensions mean on a robot."""
+"""What a model's state and action dimensions mean on a robot, and the interface of their conversions."""
 
-from typing import Literal
+from typing import Literal, Protocol
 
+import numpy as np
 from pydantic import Field
 
 from moh_ros.schema import Record
@@ -25,3 +26,19 @@ class Embodiment(Record):
     rate_hz: float = Field(gt=0, le=1000)
     state: tuple[Dimension, ...]
     actions: tuple[Dimension, ...] = Field(min_length=1)
+
+
+class ActionSpace(Protocol):
+    """A conversion between an outer side, toward the robot, and an inner one, toward the network.
+
+    `measured` is the outer side's state when the observation was taken.
+    """
+
+    def state(self, measured: np.ndarray) -> np.ndarray:
+        """The inner side's state, (..., S)."""
+
+    def targets(self, actions: np.ndarray, measured: np.ndarray) -> np.ndarray:
+        """The inner side's actions (..., steps, D) as the outer side's targets, a row for each step."""
+
+    def labels(self, commands: np.ndarray, measured: np.ndarray) -> np.ndarray:
+        """The actions (..., steps, D) that the inner side should give for the outer side's recorded commands."""

@@ -24,3 +24,9 @@ def instruction(task: str) -> str:
 def task_key(task: str) -> str:
     """The key of a task that is given by its key or its text. Other text comes back as it is."""
     return next((key for key, text in instructions().items() if text.casefold() == task.strip().casefold()), task)
+
+
+def require_task(task: str) -> str:
+    if not task.strip():
+        raise MohError("no task is given; pass task:=KEY or task:='an instruction'")
+    return task

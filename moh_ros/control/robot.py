@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,7 +19,6 @@ from pydantic import (
 )
 
 from moh_ros.control.inheritance import inherit, upgraded_base
-from moh_ros.control.units import Units
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.resources import resolve, shipped
@@ -123,6 +122,11 @@ class Joint(Section):
             raise ValueError(f"min ({self.min:g}) should be less than max ({self.max:g})")
         return self
 
+    @property
+    def model_range(self) -> list[float]:
+        """Its least and greatest position in the model's units."""
+        return sorted(self.sign * self.scale * bound + self.offset for bound in (self.min, self.max))
+
 
 class Group(Section):
     """The joints of one controller, in the order of its `joints` parameter."""
@@ -133,9 +137,7 @@ class Group(Section):
     check_controller: bool = True
     gripper: bool = False
     max_effort: Number = Field(0.0, ge=0)
-    joint_group: str = Field(
-        "arm", min_length=1
-    )  # What an Interbotix driver calls the joints of an `interbotix_group`.
+    joint_group: str = Field("arm", min_length=1)  # What an Interbotix driver calls an `interbotix_group`.
     joints: dict[str, Joint] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -212,7 +214,7 @@ class Robot(Section):
             "groups: command topic": [group.command_topic for group in groups],
             "masked_cameras: camera": [*self.cameras, *self.masked_cameras],
         }.items():
-            if repeated := _repeated(names):
+            if repeated := repeated_names(names):
                 raise ValueError(f"{kind} {repeated} is given twice")
         for pose, positions in self.poses.items():
             for name, position in positions.items():
@@ -279,33 +281,14 @@ class Robot(Section):
         state = positions + velocities if self.training.state_velocities else positions
         return Embodiment(rate_hz=self.training.rate_hz, state=state, actions=positions)
 
-    def units(self, dimensions: Iterable[Dimension]) -> Units:
-        """The conversion for a model's state or action dimensions. Make it once and keep it."""
-        return Units(self, tuple(dimensions))
-
-    def check(self, embodiment: Embodiment | None, cameras: Iterable[str]) -> Embodiment:
-        """Return `embodiment` if a model with it and these cameras can drive this robot; else say what does not fit."""
-        if embodiment is None:
-            raise MohError(
-                "the model does not say what its actions mean, so it cannot drive an arm; "
-                "import it with --rate, --action-space and --joints"
-            )
-        self.units(embodiment.state + embodiment.actions)
-        driven = [dimension.joint for dimension in embodiment.actions]
-        if repeated := _repeated(driven):
-            raise MohError(f"the model has two actions for {repeated}")
-        if idle := [name for name in self.model_names if name not in driven]:
-            raise MohError(f"the model has no action for {', '.join(idle)} of robot {self.name}")
-        if embodiment.rate_hz > self.control_rate_hz:
-            raise MohError(
-                f"the model steps at {embodiment.rate_hz:g} Hz, faster than control_rate_hz of robot {self.name}"
-            )
+    def find_cameras(self, cameras: Collection[str]) -> dict[str, Camera]:
+        """A model's `cameras` on this robot, without the masked ones. Refuses one that is neither there nor masked."""
         if missing := [name for name in cameras if name not in (*self.cameras, *self.masked_cameras)]:
             raise MohError(
                 f"the model needs camera {', '.join(missing)}, but robot {self.name} has {', '.join(self.cameras)}; "
                 "list a slot that the robot really lacks under masked_cameras"
             )
-        return embodiment
+        return {name: self.cameras[name] for name in cameras if name in self.cameras}
 
 
 def load_robot(name_or_path: str | Path) -> Robot:
@@ -320,5 +303,6 @@ def load_robot(name_or_path: str | Path) -> Robot:
     return Robot.parse(data, path)
 
 
-def _repeated(names: Iterable[str]) -> str:
+def repeated_names(names: Iterable[str]) -> str:
+    """Those that occur more than once, as a list for a message; empty if none does."""
     return ", ".join(name for name, count in Counter(names).items() if count > 1)

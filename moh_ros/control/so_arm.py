@@ -14,7 +14,6 @@ import math
 import numpy as np
 
 from moh_ros.control.robot import Joint
-from moh_ros.control.units import model_range
 
 ARM = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll")
 GRIPPER = "gripper"
@@ -38,7 +37,7 @@ def convert(name: str, joint: Joint, units: str, calibrated_degrees: float | Non
 
     `calibrated_degrees` is half of the range that the recorded arm had. Without it, the range of `joint` stands in.
     """
-    low, high = model_range(joint)
+    low, high = joint.model_range
     per_degree = math.radians(joint.scale)
     if role(name) == GRIPPER:
         return (1.0, 0.0) if np.allclose((low, high), (0, 100), atol=1) else ((high - low) / 100, low)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
 from moh_ros.data.bags.format import TASK_TOPIC
 from moh_ros.data.bags.reader import Entry
@@ -22,8 +23,9 @@ class Replay:
 
     def __init__(self, robot: Robot, layout: Layout, sink: FrameSink, task: str | None) -> None:
         self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
-        self.embodiment = robot.check(layout.embodiment, layout.cameras)
-        self._observer = Observer(robot, self.embodiment, layout.cameras, recorded=True)
+        self._space = robot_space(robot, layout.embodiment)
+        self.embodiment = self._space.embodiment
+        self._observer = Observer(robot, layout.cameras, recorded=True)
         self._period = round(1e9 / self.embodiment.rate_hz)
         self._commands = {
             recorded_topic(group): Commands(robot.controller_joints(group)) for group in robot.groups.values()
@@ -37,7 +39,7 @@ class Replay:
         self._origin: int | None = None
         self._next: int | None = None
         self._latest = self._clock_offset = 0
-        self._steps: list[tuple[int, np.ndarray, np.ndarray, str]] = []
+        self._steps: list[tuple[int, np.ndarray, str]] = []
         self._faults: list[tuple[int, str]] = []
 
     def add(self, name: str, entry: Entry) -> None:
@@ -75,8 +77,8 @@ class Replay:
         if not self._steps:
             fault = self._faults[0][1] if self._faults else self._observer.fault(self._seconds(self._latest))
             raise MohError(f"its inputs are never all there at once: {fault}")
-        times, states, measured, tasks = map(np.array, zip(*self._steps, strict=True))
-        due, previous, first, last, notes = self._sample_commands(times, measured)
+        times, joints, tasks = map(np.array, zip(*self._steps, strict=True))
+        due, previous, first, last, notes = self._sample_commands(times, joints[:, 0])
         if unused := sorted(self._joints_heard - set(self._robot.joint_names)):
             notes += (f"these joints are not used, since robot {self._robot.name} lacks them: {', '.join(unused)}",)
         first, last = max(first, start_ns), min(last, end_ns)
@@ -90,15 +92,13 @@ class Replay:
         span = self._robot.limit("max") - self._robot.limit("min")
         moved = (np.abs(due[commanded] - due[commanded[0]]) > _STILL * span).any(1)
         kept = slice(commanded[max(0, moved.argmax() - 1)], commanded[-1] + 1)
-        units = self._robot.units(self.embodiment.actions)
-        columns = [self._robot.joint_names.index(name) for name in units.joint_names]
-        velocities = (due - previous) * self.embodiment.rate_hz
-        actions = units.to_model(np.where(units.is_velocity, velocities[kept, columns], due[kept, columns]))
+        commands = np.stack([due, (due - previous) * self.embodiment.rate_hz], axis=1)
+        actions = self._space.labels(commands[kept, None], joints[kept])[:, 0]
         # A latched instruction may reach the recorder after the first frames.
         instructions = [task or next(filter(None, tasks), self._task) for task in tasks[kept].tolist()]
         if not instructions[0].strip():
             raise MohError(f"it has no instruction on /{TASK_TOPIC}; give one with --task")
-        return Episode(states[kept], actions, instructions, int(kept.start), notes)
+        return Episode(self._space.state(joints[kept]), actions, instructions, int(kept.start), notes)
 
     def _seconds(self, time_ns: int) -> float:
         return (time_ns - (self._origin or 0)) * 1e-9
@@ -116,7 +116,7 @@ class Replay:
             self._next = None
         else:
             self._sink(observation.images)
-            self._steps.append((time, observation.state, self._observer.joints.positions, self._task))
+            self._steps.append((time, observation.joints, self._task))
             self._next = time + self._period
 
     def _sample_commands(

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import compress
 from pathlib import Path
 
+from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
 from moh_ros.data.alignment import IMAGE_TYPES, Replay
 from moh_ros.data.bags.format import INFO_TOPIC, ROBOT_TOPIC
@@ -40,7 +41,7 @@ class BagSource:
     def layout(self, preferred: Embodiment | None = None) -> Layout:
         robot = self._robot()
         try:
-            embodiment = robot.check(preferred, ())
+            embodiment = robot_space(robot, preferred).embodiment
         except MohError:
             embodiment = robot.embodiment()
         grippers = list(compress(robot.model_names, robot.grippers))

@@ -1,7 +1,7 @@
-"""The one path from messages to a model's inputs, for a live robot and for its bags."""
+"""The one path from messages to an observation: live, from bags and in evaluation."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,13 @@ from moh_ros.control.robot import Robot
 from moh_ros.data.blindness import BlindnessCheck
 from moh_ros.data.images import decode, frame
 from moh_ros.data.joints import Freshness, InputError, JointStates, stamp_ns
-from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 
 
 @dataclass(frozen=True)
 class Observation:
     images: dict[str, np.ndarray]  # (H, W, 3) uint8 RGB, cropped and turned; a masked camera is left out.
-    state: np.ndarray  # (S,) float32, in the model's order and units.
+    joints: np.ndarray  # (2, joints): positions, then velocities, in the robot's order and units.
     stamps: dict[str, int]  # Nanoseconds, of each camera's message and of "joint_states": they find it in a bag.
 
 
@@ -28,15 +27,10 @@ class Observer:
     A `recorded` stream drives no arm, so what its pictures show is not judged, and any camera may have its own clock.
     """
 
-    def __init__(
-        self, robot: Robot, embodiment: Embodiment | None, cameras: Iterable[str], recorded: bool = False
-    ) -> None:
-        cameras = tuple(cameras)
-        self._units = robot.units(robot.check(embodiment, cameras).state)
+    def __init__(self, robot: Robot, cameras: Collection[str], recorded: bool = False) -> None:
         self._timeouts = robot.timeouts
-        self.cameras = {name: robot.cameras[name] for name in cameras if name in robot.cameras}
+        self.cameras = robot.find_cameras(cameras)
         self.joints = JointStates(robot.joint_names)
-        self._columns = [self.joints.names.index(name) for name in self._units.joint_names]
         self._freshness = {name: Freshness() for name in self.cameras}
         self._messages: dict[str, Any] = {}
         self._on_the_joints_clock: set[str] = set()
@@ -88,12 +82,11 @@ class Observer:
             )
         return self._blindness[name].fault
 
-    def observe(self, now: float) -> Observation:
-        """The model's inputs, or an `InputError` that names what is wrong."""
+    def observe(self, now: float, speed: float = 1.0) -> Observation:
+        """Raises an `InputError` that names what is wrong. Velocities are divided by `speed`, the arm's speed scale."""
         if fault := self.fault(now):
             raise InputError(fault)
-        messages, joints, columns = dict(self._messages), self.joints, self._columns
-        values = np.where(self._units.is_velocity, joints.velocities[columns], joints.positions[columns])
+        messages, joints = dict(self._messages), self.joints
         stamps = {**{name: stamp_ns(message) for name, message in messages.items()}, "joint_states": joints.stamp_ns}
         images = {}
         for name, camera in self.cameras.items():
@@ -105,4 +98,4 @@ class Observer:
                 check.inspect(images[name])
                 if check.fault:
                     raise InputError(f"camera {name} {check.fault}")
-        return Observation(images, self._units.to_model(values).astype(np.float32), stamps)
+        return Observation(images, np.stack([joints.positions, joints.velocities / speed]), stamps)

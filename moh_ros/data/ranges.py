@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from moh_ros.control.joint_space import JointUnits
 from moh_ros.control.robot import Robot
-from moh_ros.control.units import model_range
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 
@@ -20,14 +20,14 @@ def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actio
     tolerances = dict(zip(robot.joint_names, robot.distance("range_tolerance"), strict=True))
     notes, faults, moves = {}, {}, False
     for dimensions, values in ((embodiment.state, states), (embodiment.actions, actions)):
-        units = robot.units(dimensions)
+        units = JointUnits(robot, dimensions)
         in_robot_units = units.to_robot(values)
         for column in np.flatnonzero(~units.is_velocity):
             name, positions = units.joint_names[column], in_robot_units[:, column]
             joint = robot.joints[name]
             excess, span = np.maximum(joint.min - positions, positions - joint.max), joint.max - joint.min
             moves |= bool(np.ptp(positions) > _STILL * span)
-            low, high = model_range(joint)
+            low, high = joint.model_range
             valid = f"its range of {low:.4g} to {high:.4g}"
             if excess.max() > (span / 2 if grippers[name] else tolerances[name]):
                 faults[name] = f"{name} reaches {values[excess.argmax(), column]:.4g}, out of {valid}"

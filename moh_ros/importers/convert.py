@@ -12,7 +12,7 @@ from moh_ros.importers.metadata import ImportOptions
 from moh_ros.importers.presets import PRESETS, check_preset
 from moh_ros.model.config import preset
 from moh_ros.policy.bundle import check_free, save_bundle
-from moh_ros.policy.prompt import Prompter
+from moh_ros.policy.prompt import PromptTokenizer
 
 
 def import_checkpoint(source: str | Path, folder: Path, options: ImportOptions) -> list[str]:
@@ -36,7 +36,7 @@ def import_checkpoint(source: str | Path, folder: Path, options: ImportOptions) 
 
 def _tokenizer(builder: ManifestBuilder) -> Path:
     path = builder.tokenizer or fetch_tokenizer()
-    Prompter(builder.manifest, path)  # Refuses a tokenizer that does not fit.
+    PromptTokenizer(builder.manifest, path)  # Refuses a tokenizer that does not fit.
     return path
 
 

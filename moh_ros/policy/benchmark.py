@@ -22,8 +22,9 @@ from moh_ros.model.config import ModelConfig
 from moh_ros.model.model import random_model
 from moh_ros.policy.bundle import Bundle
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
-from moh_ros.policy.policy import Codec, Policy, make_backend_config
-from moh_ros.policy.prompt import Prompter
+from moh_ros.policy.policy import Policy, make_backend_config
+from moh_ros.policy.processor import Processor
+from moh_ros.policy.prompt import PromptTokenizer
 from moh_ros.resources import shipped
 
 TASK = "pour the milk into the cup"
@@ -43,7 +44,7 @@ class Timings:
         return {"median_ms": float(np.median(total)), "p99_ms": float(np.percentile(total, 99)), "runs": len(total)}
 
 
-class _FixedPrompt(Prompter):
+class _FixedPrompt(PromptTokenizer):
     """A preset has no tokenizer, so its prompt is any tokens of the given number."""
 
     def __init__(self, tokens: list[int]) -> None:
@@ -64,23 +65,23 @@ def random_bundle(config: ModelConfig, cameras: int, folder: Path) -> Bundle:
 def preset_policy(
     bundle: Bundle, prompt_tokens: int | None, backend: str, precision: str, threads: int | None
 ) -> Policy:
-    config, codec = bundle.manifest.model, Codec(bundle)
+    config, processor = bundle.manifest.model, Processor(bundle)
     count = min(16, config.max_prompt_tokens) if prompt_tokens is None else prompt_tokens
     if not 1 <= count <= config.max_prompt_tokens:
         raise MohError(f"this preset takes prompts of 1 to {config.max_prompt_tokens} tokens")
-    codec.prompter = _FixedPrompt(codec.random.integers(config.vocabulary, size=count).tolist())
-    backend_config = replace(make_backend_config(bundle, len(codec.cameras), threads=threads), precision=precision)
+    processor.prompt_tokenizer = _FixedPrompt(processor.random.integers(config.vocabulary, size=count).tolist())
+    backend_config = replace(make_backend_config(bundle, len(processor.cameras), threads=threads), precision=precision)
     if precision == "fp8" and torch.cuda.is_available():
         backend_config = replace(
             backend_config, input_ranges=measure_input_ranges(backend_config, [probe(backend_config)], "cuda")
         )
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    return Policy(codec, backend_config, backend)
+    return Policy(processor, backend_config, backend)
 
 
 class Benchmark:
-    """Feeds a policy's codec and any back end with a few random frames of `frame_size` (width, height), in turn."""
+    """Feeds a policy's processor and any back end with a few random frames of `frame_size` (width, height), in turn."""
 
     def __init__(self, policy: Policy, frame_size: Sequence[int] | None, runs: int) -> None:
         self.policy, self.runs = policy, runs
@@ -91,17 +92,17 @@ class Benchmark:
         ]
         self._state = np.array(manifest.state.centre[0])
         self._task = manifest.prompt.instructions[0] if isinstance(manifest.prompt, TaskPrompt) else TASK
-        self.inputs = policy.codec.encode(self._frames[0], self._state, self._task)
+        self.inputs = policy.processor.encode(self._frames[0], self._state, self._task)
 
     def time(self, run: Callable[[ModelInputs], ModelOutputs], name: str) -> Timings:
-        codec, frames, marks = self.policy.codec, cycle(self._frames), []
+        processor, frames, marks = self.policy.processor, cycle(self._frames), []
         run(self.inputs)
         log.info("Timing %s", name)  # A progress bar's thread would take time from what is measured.
         for _ in range(self.runs):
             images, start = next(frames), time.perf_counter()
-            inputs, prepared = codec.encode(images, self._state, self._task), time.perf_counter()
+            inputs, prepared = processor.encode(images, self._state, self._task), time.perf_counter()
             outputs, computed = run(inputs), time.perf_counter()
-            codec.decode(outputs, self._state)
+            processor.decode(outputs, self._state)
             marks.append((start, prepared, computed, time.perf_counter()))
             if computed - marks[0][0] > MAX_SECONDS and len(marks) >= MIN_RUNS:
                 break

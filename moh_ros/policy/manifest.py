@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.model.config import ConvStemConfig, ModelConfig
-from moh_ros.policy import aloha
+from moh_ros.policy.action_spaces import named_space
 from moh_ros.resources import resolve
 from moh_ros.schema import Record
 
@@ -122,8 +122,7 @@ class Manifest(Record):
             raise ValueError(f"delta_dims must be distinct and from 0 to {min(state, actions) - 1}")
         if any(dim >= state or low > high for dim, (low, high) in self.state_limits.items()):
             raise ValueError(f"state_limits need entries from 0 to {state - 1}, each with its lower limit first")
-        if self.joint_space == "pi_aloha" and not state == actions == aloha.DIMS:
-            raise ValueError(f"ALOHA has {aloha.DIMS} state and action dimensions, not {state} and {actions}")
+        named_space(self.joint_space, state, actions)
         return self
 
     @model_validator(mode="after")

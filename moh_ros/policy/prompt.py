@@ -28,7 +28,7 @@ def read_tokenizer(path: Path | None) -> Any:
         raise MohError(f"{path} is no SentencePiece tokenizer: {error}") from None
 
 
-class Prompter:
+class PromptTokenizer:
     def __init__(self, manifest: Manifest, tokenizer: Path | None = None) -> None:
         self._prompt, self._limit = manifest.prompt, manifest.model.max_prompt_tokens
         self._state_dims = manifest.state.dims

@@ -16,12 +16,12 @@ from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import Consensus
-from moh_ros.policy.inputs import Normalizer, letterbox
+from moh_ros.policy.deployment import Deployment
 from moh_ros.policy.manifest import TaskPrompt
+from moh_ros.policy.processor import letterbox, model_space
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import MohNode
 from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Arrivals, Inputs, image_type, loss_advice
-from moh_ros.ros.policy.pairing import Pairing
 from moh_ros.ros.streamer.controller_check import ControllerCheck
 
 UNUSUAL = 4.0  # A normalised state beyond this is far from all training data, under either kind of statistics.
@@ -40,10 +40,10 @@ class Finding:
 
 
 class Doctor(MohNode):
-    def __init__(self, pairing: Pairing, **options: Any) -> None:
+    def __init__(self, deployment: Deployment, **options: Any) -> None:
         super().__init__("moh_doctor", **options)
-        self._pairing, self._robot = pairing, pairing.robot
-        self._observer = Observer(self._robot, pairing.embodiment, pairing.manifest.cameras)
+        self._deployment, self._robot = deployment, deployment.robot
+        self._observer = Observer(self._robot, deployment.cameras)
         self._inputs = Inputs(self, self._robot, self._observer, lambda: None)
         self.now_and_then(self._inputs.refresh)
         self._joint_topics = {topic: Arrivals() for topic in self._robot.joint_states}
@@ -117,8 +117,8 @@ class Doctor(MohNode):
         return Finding("ok", subject, text)
 
     def _camera(self, name: str, arrivals: Arrivals) -> Iterator[Finding]:
-        subject, camera, manifest = f"camera {name}", self._robot.cameras[name], self._pairing.manifest
-        yield self._topic(subject, camera.topic, image_type(camera), arrivals, self._pairing.embodiment.rate_hz)
+        subject, camera, manifest = f"camera {name}", self._robot.cameras[name], self._deployment.manifest
+        yield self._topic(subject, camera.topic, image_type(camera), arrivals, self._deployment.rate_hz)
         if (message := arrivals.last) is None:
             return
         try:
@@ -137,7 +137,7 @@ class Doctor(MohNode):
     def _joints(self) -> Iterator[Finding]:
         robot, joints, inputs = self._robot, self._observer.joints, self._joint_topics
         for topic, arrivals in inputs.items():
-            yield self._topic("joints", topic, JointState, arrivals, self._pairing.embodiment.rate_hz)
+            yield self._topic("joints", topic, JointState, arrivals, self._deployment.rate_hz)
         published = [
             robot.prefix(topic) + name for topic, heard in inputs.items() if heard.last for name in heard.last.name
         ]
@@ -180,15 +180,15 @@ class Doctor(MohNode):
 
     def _state(self) -> Iterator[Finding]:
         try:
-            state = self._observer.observe(self._listened).state
+            state = self._deployment.space.state(self._observer.observe(self._listened).joints)
         except InputError as error:
             yield Finding("error", "state", f"the model would get no input: {error}", "mend the findings above")
             return
-        manifest = self._pairing.manifest
+        manifest = self._deployment.manifest
         rows = zip(
-            self._pairing.embodiment.state,
+            self._deployment.space.embodiment.state,
             state,
-            Normalizer(manifest).state(state),
+            model_space(manifest).state(state),
             manifest.state.centre[0],
             strict=True,
         )
@@ -204,10 +204,12 @@ class Doctor(MohNode):
             yield Finding("ok", "state", "within the model's statistics")
 
     def _backend(self, backend: str, precision: str) -> Finding:
-        prompt, rate_hz = self._pairing.manifest.prompt, self._pairing.embodiment.rate_hz
-        inputs = self._pairing.blank_inputs(prompt.instructions[0] if isinstance(prompt, TaskPrompt) else "pick it up")
+        prompt, rate_hz = self._deployment.manifest.prompt, self._deployment.rate_hz
+        inputs = self._deployment.blank_inputs(
+            prompt.instructions[0] if isinstance(prompt, TaskPrompt) else "pick it up"
+        )
         try:
-            policy = self._pairing.load(backend, precision)
+            policy = self._deployment.load(backend, precision).policy
         except MohError as error:
             return Finding("error", "back end", str(error), "choose another with --backend")
         times = [time.perf_counter()]

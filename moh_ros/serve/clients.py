@@ -13,7 +13,7 @@ _ALOHA_CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist")
 
 
 @dataclass(frozen=True)
-class Client:
+class ClientFormat:
     name: str
     state: tuple[str, ...]  # The keys of the state's parts.
     cameras: tuple[str, ...] = ()  # The scene's key, then the wrist's. Without them, "images" maps names to pictures.
@@ -38,18 +38,18 @@ class Client:
 
 
 CLIENTS = (
-    Client("LIBERO", ("observation/state",), ("observation/image", "observation/wrist_image")),
-    Client(
+    ClientFormat("LIBERO", ("observation/state",), ("observation/image", "observation/wrist_image")),
+    ClientFormat(
         "DROID",
         ("observation/joint_position", "observation/gripper_position"),
         ("observation/exterior_image_1_left", "observation/wrist_image_left"),
         exact_steps=10,
     ),
-    Client("ALOHA, RoboTwin or plain", ("state",)),
+    ClientFormat("ALOHA, RoboTwin or plain", ("state",)),
 )
 
 
-def recognize(request: Request) -> Client:
+def recognize(request: Request) -> ClientFormat:
     for client in CLIENTS:
         if client.state[0] in request:
             return client

@@ -13,7 +13,7 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.http11 import Request, Response
 
 from moh_ros.errors import MohError
-from moh_ros.serve.service import Service
+from moh_ros.serve.service import PolicyService
 from moh_ros.serve.wire import MAX_MESSAGE_BYTES, pack, unpack
 
 MAX_CLIENTS = 128
@@ -37,7 +37,7 @@ def reserve(host: str, port: int) -> socket.socket:
 class Server:
     """Requests take turns on one thread, so the event loop stays free for pings and health checks."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: PolicyService) -> None:
         self._service = service
         self._worker = ThreadPoolExecutor(1)
         self._clients = 0

@@ -1,13 +1,14 @@
 """From a client's request to the steps that it should execute."""
 
 import logging
-import time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from moh_ros.errors import MohError
+from moh_ros.policy.action_spaces import ChainedSpace
 from moh_ros.policy.consensus import Consensus
+from moh_ros.policy.runner import PolicyRunner
 from moh_ros.serve.clients import Request, recognize
 from moh_ros.tasks import instruction
 
@@ -17,13 +18,14 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Service:
+class PolicyService:
     """One thread at a time may call `answer`. A request's own settings override these, for that request alone."""
 
     def __init__(
         self, policy: "Policy", consensus: Consensus, whole_chunk: bool = False, prompt: str | None = None
     ) -> None:
         self._policy, self._consensus, self._whole_chunk = policy, consensus, whole_chunk
+        self._runner = PolicyRunner(policy, ChainedSpace())  # Clients speak in the units of the training data.
         self._prompt = policy.manifest.serving.prompt if prompt is None else instruction(prompt)
         consensus.check(policy.horizons)
         if self._prompt is not None:
@@ -53,22 +55,19 @@ class Service:
         noise = request.get("noise")
         if not isinstance(noise, np.ndarray | None):
             raise MohError("'noise' must be a NumPy array")
-        start = time.perf_counter()
-        chunk = policy.predict(images, client.read_state(request), self._read_prompt(request), noise)
-        elapsed = time.perf_counter() - start
-        if not np.isfinite(chunk.actions).all():
-            raise MohError("the model's actions are not finite; is the state in the units of its training data?")
-        steps, threshold = consensus.cut(chunk.disagreement, policy.horizons)
         if len(policy.horizons) == 1 and not consensus.fixed_steps:  # No consensus: the client chooses, as with openpi.
-            steps = len(chunk.actions[: client.exact_steps])
+            steps = min(policy.horizons[0], client.exact_steps or policy.horizons[0])
+            consensus = consensus.model_copy(update={"fixed_steps": steps})
+        state, prompt = client.read_state(request), self._read_prompt(request)
+        chunk, agreed, threshold, seconds = self._runner.infer(images, state, prompt, consensus, noise)
         # Clients may index every array by step, so none is shorter than the actions.
         return {
-            "actions": chunk.actions if whole_chunk else chunk.actions[:steps],
-            "replan_steps": steps,
+            "actions": chunk.actions if whole_chunk else agreed,
+            "replan_steps": len(agreed),
             "disagreement": chunk.disagreement,
             "threshold": threshold,
             "gate_weights": chunk.gate_weights,
-            "policy_timing": {"infer_ms": 1000 * elapsed},
+            "policy_timing": {"infer_ms": 1000 * seconds},
         }
 
     def _settings(self, request: Request) -> tuple[Consensus, bool]:

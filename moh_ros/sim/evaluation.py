@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from moh_ros.backends.names import check_names
-from moh_ros.control.robot import load_robot
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.policy.consensus import Consensus
-from moh_ros.policy.manifest import TaskPrompt, read_manifest
+from moh_ros.policy.deployment import Deployment
+from moh_ros.policy.manifest import TaskPrompt
 from moh_ros.policy.prompt import canonical
 from moh_ros.sim.layout import check_spread
-from moh_ros.sim.rollout import FRAME_TICKS, Outcome, Rollout, check_rollout
+from moh_ros.sim.rollout import FRAME_TICKS, Outcome, Rollout
 from moh_ros.sim.success import TASKS, simulated_task
 from moh_ros.sim.video import write_video
 from moh_ros.sim.world import TICK, shared_world
@@ -34,10 +34,7 @@ class Trial:
 
 @lru_cache(maxsize=1)
 def _rollout(trial: Trial) -> Rollout:
-    from moh_ros.policy.policy import load_policy  # Only workers need torch.
-
-    policy = load_policy(trial.model, trial.backend)
-    return Rollout(policy, load_robot("sim"), trial.consensus, trial.latency_steps)
+    return Rollout(Deployment("sim", trial.model), trial.backend, trial.consensus, trial.latency_steps)
 
 
 def _run(job: tuple[Trial, str, int, int], filming: bool = False) -> Outcome:
@@ -53,9 +50,7 @@ def _choose_tasks(trials: Sequence[Trial], tasks: Sequence[str] | None) -> list[
     for trial in trials:
         check_names(trial.backend, "bf16")
         check_spread(trial.spread)
-        manifest = read_manifest(trial.model)
-        check_rollout(manifest, load_robot("sim"), trial.consensus, trial.latency_steps)
-        if isinstance(prompt := manifest.prompt, TaskPrompt):
+        if isinstance(prompt := _rollout(trial).deployment.manifest.prompt, TaskPrompt):
             known = [key for key in keys if canonical(instruction(key)) in map(canonical, prompt.instructions)]
             if known != keys and (tasks or not known):
                 raise UnknownNameError("task", next(key for key in keys if key not in known), prompt.instructions)
@@ -92,7 +87,7 @@ def _score(outcomes: list[Outcome], tasks: list[str]) -> dict[str, Any]:
     seconds = sum(outcome.seconds for outcome in outcomes)
     return {
         "tasks": scores,
-        "mean_steps": round(sum(steps) / len(steps), 2),
+        "mean_steps": round(sum(steps) / max(len(steps), 1), 2),
         "mean_seconds": round(seconds / len(outcomes), 2),
         "standing_still": round(sum(outcome.still_seconds for outcome in outcomes) / seconds, 4),
         "faults": sum(outcome.faults for outcome in outcomes),

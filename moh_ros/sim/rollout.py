@@ -1,24 +1,23 @@
 """One episode in closed loop: a policy drives the simulated arm through the executor that the streamer runs."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 import numpy as np
 
 from moh_ros.control.executor import Executor
 from moh_ros.control.messages import Request, Steps
-from moh_ros.control.robot import Robot
-from moh_ros.embodiment import Embodiment
+from moh_ros.data import messages
+from moh_ros.data.joints import InputError
+from moh_ros.data.observation import Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import Consensus
-from moh_ros.policy.manifest import Manifest
+from moh_ros.policy.deployment import Deployment
+from moh_ros.policy.runner import NonFiniteActionsError, PolicyRunner
 from moh_ros.sim.kinematics import JOINTS
 from moh_ros.sim.success import TIME_LIMIT
 from moh_ros.sim.world import TICK, World
 from moh_ros.tasks import instruction
-
-if TYPE_CHECKING:
-    from moh_ros.policy.policy import Policy
 
 FRAME_TICKS = 5  # Between snapshots, and between looks at whether the task is done.
 _STILL = 0.002  # The share of its velocity limit under which a joint counts as standing.
@@ -34,29 +33,26 @@ class Outcome:
     snapshots: list[np.ndarray] = field(default_factory=list)
 
 
-def check_rollout(manifest: Manifest, robot: Robot, consensus: Consensus, latency_steps: float) -> Embodiment:
-    """The model's embodiment, if it can drive `robot` with these settings."""
-    embodiment = robot.check(manifest.embodiment, manifest.cameras)
-    consensus.check(manifest.model.horizons)
-    limit = robot.timeouts.observation * embodiment.rate_hz
-    if not 0 <= latency_steps < limit:
-        raise MohError(f"the latency must be from 0 to under {limit:g} steps, past which a chunk is too old to run")
-    return embodiment
-
-
 class Rollout:
     """The clock is the simulator's. The arm goes on for `latency_steps` while a chunk is on its way."""
 
-    def __init__(self, policy: "Policy", robot: Robot, consensus: Consensus, latency_steps: float = 1.0) -> None:
-        embodiment = check_rollout(policy.manifest, robot, consensus, latency_steps)
-        self._policy, self._robot, self._consensus, self._rate_hz = policy, robot, consensus, embodiment.rate_hz
-        self._state, self._actions = robot.units(embodiment.state), robot.units(embodiment.actions)
-        self._columns = [JOINTS.index(name) for name in self._state.joint_names]
-        self._latency_ticks = round(latency_steps / embodiment.rate_hz / TICK)
+    def __init__(self, deployment: Deployment, backend: str, consensus: Consensus, latency_steps: float) -> None:
+        consensus.check(deployment.horizons)
+        limit = deployment.robot.timeouts.observation * deployment.rate_hz
+        if not 0 <= latency_steps < limit:
+            raise MohError(f"the latency must be from 0 to under {limit:g} steps, past which a chunk is too old to run")
+        self.deployment, self._robot, self._backend, self._consensus = deployment, deployment.robot, backend, consensus
+        self._latency_ticks = round(latency_steps / deployment.rate_hz / TICK)
+
+    @cached_property
+    def _runner(self) -> PolicyRunner:
+        """Loaded on first use, since only the processes that run episodes need torch."""
+        return self.deployment.load(self._backend)
 
     def run(self, world: World, filming: bool = False) -> Outcome:
         """Attempt the task of a world that has just been reset, until it is done or the time is up."""
         executor, outcome = Executor(self._robot), Outcome()
+        observer = Observer(self._robot, self.deployment.cameras)
         still = _STILL * TICK * self._robot.limit("velocity")
         executor.measure(world.positions)
         executor.start()
@@ -69,8 +65,11 @@ class Rollout:
                 outcome.still_seconds += TICK * bool(executor.chunks and (abs(command - world.commanded) < still).all())
                 world.command(command)
             if answer is None and (request := executor.request):
-                answer, due = self._infer(world, request), tick + self._latency_ticks
-                outcome.chunk_steps.append(len(answer.values))
+                try:
+                    answer, due = self._infer(world, observer, request), tick + self._latency_ticks
+                    outcome.chunk_steps.append(len(answer.values))
+                except (InputError, NonFiniteActionsError) as error:
+                    executor.hold(request.rollout, str(error), now)
             if answer is not None and tick >= due:
                 executor.submit(answer, now)
                 answer = None
@@ -84,12 +83,14 @@ class Rollout:
         outcome.seconds, outcome.faults = world.time, executor.faults
         return outcome
 
-    def _infer(self, world: World, request: Request) -> Steps:
-        policy, config = self._policy, self._policy.manifest.model
-        state = np.where(self._state.is_velocity, world.velocities[self._columns], world.positions[self._columns])
-        images = {name: image for name, image in world.render().items() if name in policy.cameras}
-        noise = world.rng.standard_normal((config.chunk_steps, config.action_dim))  # So that the seed fixes the run.
-        chunk = policy.predict(images, self._state.to_model(state), instruction(world.task), noise)
-        steps, _ = self._consensus.cut(chunk.disagreement, policy.horizons)
-        values = self._actions.to_robot(chunk.actions[:steps])
-        return Steps(request, self._actions.joint_names, values, self._rate_hz, self._actions.is_velocity)
+    def _infer(self, world: World, observer: Observer, request: Request) -> Steps:
+        """The world is seen through the messages that `moh_sim` would publish."""
+        stamp = round(world.time * 1e9)
+        observer.add_joints(messages.joint_state(stamp, JOINTS, world.positions, world.velocities), world.time)
+        images = world.render()
+        for camera in observer.cameras:
+            observer.add_image(camera, messages.image(stamp, images[camera]), world.time)
+        seen = observer.observe(world.time, request.speed)
+        noise = world.rng.standard_normal(self._runner.policy.noise_shape)  # So that the seed fixes the run.
+        result = self._runner.infer(seen.images, seen.joints, instruction(world.task), self._consensus, noise)
+        return self.deployment.space.reply(request, result.targets)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import Manifest, TextPrompt
-from moh_ros.policy.prompt import Prompter
+from moh_ros.policy.processor import model_space, zero_pad
+from moh_ros.policy.prompt import PromptTokenizer
 from moh_ros.training import augmentation
 from moh_ros.training.dataset import Dataset
 
@@ -52,21 +52,23 @@ class Batches:
         frames: Frames,
         steps: np.ndarray,
         manifest: Manifest,
-        prompter: Prompter,
+        prompt_tokenizer: PromptTokenizer,
         size: int,
         share: slice,
         seed: int,
         augment: float,
     ) -> None:
-        self._frames, self._steps, self._manifest, self._prompter = frames, steps, manifest, prompter
+        self._frames, self._steps, self._manifest, self._prompt_tokenizer = frames, steps, manifest, prompt_tokenizer
         self._size, self._share, self._seed, self._augment = size, share, seed, augment
-        self._normalizer = Normalizer(manifest)
+        self._space = model_space(manifest)
         self._order = lru_cache(2)(lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(steps))
         state = manifest.embodiment.state if manifest.embodiment else ()
         self._velocities = np.flatnonzero([dimension.quantity == "velocity" for dimension in state])
         self._prompts = None
         if not (isinstance(manifest.prompt, TextPrompt) and manifest.prompt.with_state):
-            self._prompts = _padded([prompter.tokens(text, np.empty(0)) for text in frames.dataset.instructions])
+            self._prompts = _padded(
+                [prompt_tokenizer.tokens(text, np.empty(0)) for text in frames.dataset.instructions]
+            )
 
     def __len__(self) -> int:
         """Batches in an epoch."""
@@ -94,15 +96,15 @@ class Batches:
         if config.head == "flow":
             arrays["noise"] = rng.standard_normal((size, config.chunk_steps, config.action_dim), np.float32)[share]
             arrays["time"] = (0.999 * rng.beta(1.5, 1, size) + 0.001).astype(np.float32)[share]
-        normalized, ids = self._normalizer.state(states), dataset.instruction_ids[steps]
+        normalized, ids = self._space.state(states), dataset.instruction_ids[steps]
         if self._prompts is None:
             texts = [dataset.instructions[index] for index in ids]
-            tokens, counts = _padded(list(map(self._prompter.tokens, texts, normalized)))
+            tokens, counts = _padded(list(map(self._prompt_tokenizer.tokens, texts, normalized)))
         else:
             tokens, counts = (table[ids] for table in self._prompts)
-        actions = self._normalizer.actions(dataset.chunks(steps, config.chunk_steps)[0], states)
-        pad = self._normalizer.pad
-        return arrays | {"tokens": tokens, "token_counts": counts, "state": pad(normalized), "actions": pad(actions)}
+        actions = self._space.labels(dataset.chunks(steps, config.chunk_steps)[0], states)
+        arrays |= {"state": zero_pad(normalized, config.action_dim), "actions": zero_pad(actions, config.action_dim)}
+        return arrays | {"tokens": tokens, "token_counts": counts}
 
     def _upload(self, arrays: dict[str, np.ndarray]) -> Batch:
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}

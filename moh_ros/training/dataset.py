@@ -13,7 +13,7 @@ from moh_ros.data.episodes import Layout, Source
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Resize
-from moh_ros.policy.policy import Codec
+from moh_ros.policy.processor import Processor
 from moh_ros.training.frame_cache import DecodedEpisode, decode_all
 
 _log = logging.getLogger(__name__)
@@ -86,11 +86,11 @@ class Dataset:
         self._read(episode, self.starts[episode], frames)
         return frames
 
-    def encode(self, codec: Codec, step: int) -> ModelInputs:
+    def encode(self, processor: Processor, step: int) -> ModelInputs:
         """A back end's inputs at `step`. The frames stay as they are, since they have been resized once."""
         [frames], text = self.frames(np.array([step])), self.instructions[self.instruction_ids[step]]
         images = dict(zip(self.layout.cameras, frames, strict=True))
-        return codec.encode(images, self.states[step], text)._replace(pixels=frames)
+        return processor.encode(images, self.states[step], text)._replace(pixels=frames)
 
     def split(self, fraction: float) -> tuple[np.ndarray, np.ndarray]:
         """The steps to train on and to validate on. Whole episodes are held out, the same ones for every seed.

@@ -13,8 +13,8 @@ import numpy as np
 
 from moh_ros.data.episodes import Layout, Source
 from moh_ros.errors import MohError
-from moh_ros.policy.inputs import letterbox
 from moh_ros.policy.manifest import Resize
+from moh_ros.policy.processor import letterbox
 from moh_ros.workers import run_all
 
 _VERSION = 2

@@ -102,6 +102,6 @@ def evaluate(
 def _predict(policy: Policy, dataset: Dataset, steps: np.ndarray) -> np.ndarray:
     chunks = []
     for step in track(steps, "Predicting", len(steps)):
-        outputs = policy.backend.run(dataset.encode(policy.codec, step))
-        chunks.append(policy.codec.decode(outputs, dataset.states[step]).actions)
+        outputs = policy.backend.run(dataset.encode(policy.processor, step))
+        chunks.append(policy.processor.decode(outputs, dataset.states[step]).actions)
     return np.array(chunks)

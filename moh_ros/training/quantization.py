@@ -18,7 +18,8 @@ from moh_ros.errors import MohError
 from moh_ros.policy.bundle import Bundle
 from moh_ros.policy.calibration import write_input_ranges
 from moh_ros.policy.consensus import consensus_steps
-from moh_ros.policy.policy import Codec, make_backend_config
+from moh_ros.policy.policy import make_backend_config
+from moh_ros.policy.processor import Processor
 from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
 from moh_ros.training.dataset import first_layout, load_dataset
@@ -46,13 +47,13 @@ class Drift(NamedTuple):
 LIMITS = Drift(typical=0.05, worst=0.2, more_steps=1.0, fewer_steps=3.0)
 
 
-def calibrate(bundle: Bundle, codec: Codec, sources: Sequence[Source], backend: str, samples: int) -> str:
+def calibrate(bundle: Bundle, processor: Processor, sources: Sequence[Source], backend: str, samples: int) -> str:
     """Writes the bundle's FP8 scales and says how far they drift, or refuses and leaves the bundle as it was."""
-    fitted, held_out = sample_observations(codec, sources, samples)
+    fitted, held_out = sample_observations(processor, sources, samples)
     with scratch_folder(bundle.folder) as scratch:
         gpu = torch.cuda.is_available()
         backend_config = replace(
-            make_backend_config(bundle, len(codec.cameras)), cache=ArtifactCache(scratch, bundle.model)
+            make_backend_config(bundle, len(processor.cameras)), cache=ArtifactCache(scratch, bundle.model)
         )
         ranges = measure_input_ranges(backend_config, track(fitted, "Calibrating"), "cuda" if gpu else "cpu")
         backend_config = replace(backend_config, precision="fp8", input_ranges=ranges)
@@ -74,18 +75,20 @@ def calibrate(bundle: Bundle, codec: Codec, sources: Sequence[Source], backend: 
 
 
 def sample_observations(
-    codec: Codec, sources: Sequence[Source], samples: int
+    processor: Processor, sources: Sequence[Source], samples: int
 ) -> tuple[list[ModelInputs], list[ModelInputs]]:
     """Observations to calibrate on, and others to judge by: from other episodes, where there are several."""
-    embodiment = codec.manifest.embodiment or first_layout(sources, None).embodiment
-    chosen, size = [sources[i] for i in _spread(len(sources), MAX_EPISODES)], codec.manifest.model.vision.image_size
+    embodiment = processor.manifest.embodiment or first_layout(sources, None).embodiment
+    chosen, size = [sources[i] for i in _spread(len(sources), MAX_EPISODES)], processor.manifest.model.vision.image_size
     with scratch_folder() as decoded:
-        dataset = load_dataset(chosen, Layout(codec.cameras, embodiment), size, decoded, resize=codec.manifest.resize)
+        dataset = load_dataset(
+            chosen, Layout(processor.cameras, embodiment), size, decoded, resize=processor.manifest.resize
+        )
         if len(dataset) < MIN_OBSERVATIONS:
             raise MohError(f"the data has {len(dataset)} steps, and calibration needs {MIN_OBSERVATIONS} or more")
 
         def encode(steps: np.ndarray, count: int) -> list[ModelInputs]:
-            return [dataset.encode(codec, step) for step in steps[_spread(len(steps), count)]]
+            return [dataset.encode(processor, step) for step in steps[_spread(len(steps), count)]]
 
         fitted, held_out = dataset.split(HELD_OUT)
         if not len(held_out):

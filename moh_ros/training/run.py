@@ -20,7 +20,7 @@ from moh_ros.errors import MohError
 from moh_ros.model.config import ModelConfig
 from moh_ros.model.loss import LossOptions
 from moh_ros.policy.bundle import Bundle, check_free, load_bundle, save_bundle
-from moh_ros.policy.prompt import Prompter
+from moh_ros.policy.prompt import PromptTokenizer
 from moh_ros.scratch import locked
 from moh_ros.tasks import instruction
 from moh_ros.training import start
@@ -114,9 +114,9 @@ def _fit(
     training_steps, held_steps = dataset.split(settings.validation)
     manifest = start.describe(config, dataset, training_steps, init)
     tokenizer = init.tokenizer if init else None
-    prompter = Prompter(manifest, tokenizer)
+    prompt_tokenizer = PromptTokenizer(manifest, tokenizer)
     for text in dataset.instructions:
-        prompter.check(text)
+        prompt_tokenizer.check(text)
 
     torch.manual_seed(settings.seed)
     model = start.build_model(manifest, init)
@@ -136,7 +136,9 @@ def _fit(
     part = recipe.batch // processes.num_processes
     share = slice(processes.process_index * part, (processes.process_index + 1) * part)
     frames = Frames(dataset, device, resident=small)
-    batches = partial(Batches, frames, manifest=manifest, prompter=prompter, size=recipe.batch, share=share)
+    batches = partial(
+        Batches, frames, manifest=manifest, prompt_tokenizer=prompt_tokenizer, size=recipe.batch, share=share
+    )
     held_out = [dataset.names[episode] for episode in sorted(set(dataset.episodes_of(held_steps).tolist()))]
     with Monitor(out / RUN_FOLDER, done[0], main) as monitor:
         monitor.say(

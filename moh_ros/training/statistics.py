@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import Manifest, Scaling
+from moh_ros.policy.processor import model_space
 from moh_ros.policy.spread import narrow_dimensions
 from moh_ros.training.dataset import Dataset
 
@@ -27,10 +27,10 @@ def report_still_dimensions(dataset: Dataset) -> None:
 
 def outlying_dimensions(manifest: Manifest, dataset: Dataset) -> str:
     """Names those whose values lie far outside the model's statistics; empty if none do."""
-    steps, normalizer = _sample(np.arange(len(dataset))), Normalizer(manifest)
+    steps, space = _sample(np.arange(len(dataset))), model_space(manifest)
     states = dataset.states[steps]
-    actions = normalizer.actions(dataset.chunks(steps, manifest.model.chunk_steps)[0], states)
-    tables = (normalizer.state(states), actions.reshape(-1, actions.shape[-1]))
+    actions = space.labels(dataset.chunks(steps, manifest.model.chunk_steps)[0], states)
+    tables = (space.state(states), actions.reshape(-1, actions.shape[-1]))
     return _names(dataset, *(np.flatnonzero(np.quantile(np.abs(table), 0.95, axis=0) > _FAR) for table in tables))
 
 
@@ -53,7 +53,7 @@ def with_statistics(manifest: Manifest, dataset: Dataset, steps: np.ndarray) -> 
     """
     config, steps = manifest.model, _sample(steps)
     states = dataset.states[steps]
-    actions = Normalizer(manifest).actions(dataset.chunks(steps, config.chunk_steps)[0], states)
+    actions = model_space(manifest).labels(dataset.chunks(steps, config.chunk_steps)[0], states)
     if not config.step_embedding:
         actions = actions.reshape(-1, actions.shape[-1])
     quantiles = config.adaptive and not config.step_embedding

@@ -57,7 +57,7 @@ def test_the_demo_policy_on_recorded_observations(precision, limit):
     """Frames and joints from six demonstrations. FP8 is calibrated on half of them, and judged on the others."""
     policy, recorded = load_policy("demo", "torch"), np.load(Path(__file__).with_name("demo_observations.npz"))
     observations = [
-        policy.codec.encode(dict(zip(policy.cameras, frames, strict=True)), state, str(instruction))
+        policy.processor.encode(dict(zip(policy.cameras, frames, strict=True)), state, str(instruction))
         for frames, state, instruction in zip(
             *(recorded[key] for key in ("frames", "states", "instructions")), strict=True
         )

@@ -23,7 +23,8 @@ from moh_ros.model.model import MohModel
 from moh_ros.policy.bundle import load_bundle, save_bundle
 from moh_ros.policy.calibration import read_input_ranges
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
-from moh_ros.policy.policy import Codec, make_backend_config
+from moh_ros.policy.policy import make_backend_config
+from moh_ros.policy.processor import Processor
 from moh_ros.sim.demos import write_demos
 from moh_ros.tasks import instruction
 from moh_ros.training.quantization import LIMITS, measure_drift, sample_observations
@@ -80,7 +81,7 @@ def test_ranges_cover_every_observation_and_denoising_step(tiny_config):
 
 @pytest.mark.parametrize("episodes", [1, 2])
 def test_held_out_observations_are_not_calibrated_on(calibrated, bags, episodes):
-    fitted, held_out = sample_observations(Codec(load_bundle(calibrated)), find_sources(bags[:episodes]), 12)
+    fitted, held_out = sample_observations(Processor(load_bundle(calibrated)), find_sources(bags[:episodes]), 12)
     assert (len(fitted), len(held_out)) == (8, 4)
     assert len({inputs.pixels.tobytes() + inputs.state.tobytes() for inputs in fitted + held_out}) == 12
 

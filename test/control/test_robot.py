@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from moh_ros.control.joint_space import JointUnits, robot_space
 from moh_ros.control.robot import Robot, load_robot
 from moh_ros.embodiment import Dimension
 from moh_ros.errors import MohError
@@ -39,7 +40,7 @@ def load(tmp_path):
 def test_shipped_files_survive_a_bag_and_fit_their_own_models(path):
     robot = load_robot(path.stem)
     assert Robot.parse(json.loads(robot.model_dump_json()), "bag") == robot
-    assert robot.check(robot.embodiment(), robot.cameras) == robot.embodiment()
+    assert robot_space(robot, robot.embodiment()).embodiment == robot.embodiment()
     assert robot.simulated == robot.name.startswith("sim")
     assert robot.simulated or "forward_position" not in {group.output for group in robot.groups.values()}
 
@@ -103,9 +104,11 @@ def test_an_unknown_robot_lists_the_shipped_ones():
 
 
 def test_units_follow_the_models_order_and_offset_only_positions(load):
-    units = load().units([Dimension(joint="grip"), Dimension(joint="1"), Dimension(joint="grip", quantity="velocity")])
+    units = JointUnits(
+        load(), [Dimension(joint="grip"), Dimension(joint="1"), Dimension(joint="grip", quantity="velocity")]
+    )
     assert units.joint_names == ("hand", "1", "hand")
-    assert units.to_model([0.04, 0.3, 0.02]) == pytest.approx([0, 0.3, -0.5])
+    assert units.to_model(np.array([[0.3, 0.04], [9, 0.02]])) == pytest.approx([0, 0.3, -0.5])
     assert units.to_robot([[1, 0.3, -0.5]])[0] == pytest.approx([0, 0.3, 0.02])
 
 
@@ -123,12 +126,13 @@ def test_a_model_that_does_not_fit_is_refused_by_name(load, actions, cameras, me
     robot = load()
     dimensions = tuple(Dimension(joint=joint, quantity=quantity) for joint, quantity in actions)
     with pytest.raises(MohError, match=message):
-        robot.check(robot.embodiment().model_copy(update={"actions": dimensions}), cameras)
+        robot_space(robot, robot.embodiment().model_copy(update={"actions": dimensions}))
+        robot.find_cameras(cameras)
 
 
 def test_a_model_without_an_embodiment_never_drives(load):
     with pytest.raises(MohError, match="--action-space"):
-        load().check(None, ["top"])
+        robot_space(load(), None)
 
 
 def test_two_arms_of_one_make_keep_their_own_joint_names():

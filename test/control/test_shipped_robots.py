@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from moh_ros.control.joint_space import robot_space
 from moh_ros.control.limiter import Limiter
 from moh_ros.control.limits import Limits
 from moh_ros.control.robot import load_robot
@@ -65,4 +66,5 @@ def test_an_arm_at_rest_is_close_enough_to_its_range_to_move_back_in(name, pose)
 def test_a_model_fits_every_setup_of_its_arm_and_sees_the_same_gripper(base, variant, ends, seen):
     robot, embodiment = load_robot(variant), load_robot(base).embodiment()
     assert robot.embodiment() == embodiment and np.array_equal(robot.grippers, load_robot(base).grippers)
-    assert robot.units(embodiment.actions[-1:]).to_model(ends) == pytest.approx(seen, abs=1e-3 * seen[1])
+    joints = np.tile(np.array(ends)[:, None, None], (1, 2, len(robot.joints)))
+    assert robot_space(robot, embodiment).state(joints)[:, -1] == pytest.approx(seen, abs=1e-3 * seen[1])

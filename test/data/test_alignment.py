@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from rosbags.rosbag2 import StoragePlugin, Writer
 
+from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
 from moh_ros.data import messages
 from moh_ros.data.bag_source import BagSource
@@ -89,7 +90,7 @@ def test_live_messages_and_their_bag_give_the_same_inputs(make_robot, tmp_path):
     from sensor_msgs.msg import Image, JointState
 
     robot, rng = make_robot(camera={"rotate": 180}, training={"rate_hz": 10, "state_velocities": True}), np.random
-    observer, live = Observer(robot, robot.embodiment(), ["top"]), []
+    observer, live = Observer(robot, ["top"]), []
     with BagWriter(tmp_path / "bag", robot.model_dump_json(), "wave") as writer:
         for ms in range(1000):
             heard = []
@@ -108,7 +109,8 @@ def test_live_messages_and_their_bag_give_the_same_inputs(make_robot, tmp_path):
                 writer.write("arm/commands", ms * MS, messages.command([ms / 1000, 0]))
                 writer.write("hand/commands", ms * MS, messages.command([0]))
     episode, frames = read(BagSource(tmp_path / "bag"))
-    assert np.array_equal(episode.states, [observation.state for observation in live])
+    space = robot_space(robot, robot.embodiment())
+    assert np.array_equal(episode.states, [space.state(observation.joints) for observation in live])
     assert np.array_equal([frame["top"] for frame in frames], [observation.images["top"] for observation in live])
 
 

@@ -31,7 +31,7 @@ def watch(request, make_robot):
 
     def watch(picture_at, position_at=lambda _: 0, recorded=False, **camera):
         robot, faults = make_robot(camera=camera), {}
-        observer = Observer(robot, robot.embodiment(), ["top"], recorded)
+        observer = Observer(robot, ["top"], recorded)
         for tick in range(4 * RATE):
             now, stamp = tick / RATE, (tick + 1) * 10**9 // RATE
             observer.add_joints(messages.joint_state(stamp, ["a", "b", "grip"], [position_at(tick), 0, 0]), now)

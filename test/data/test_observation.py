@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from moh_ros.control.joint_space import robot_space
 from moh_ros.data import messages
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
@@ -9,7 +10,7 @@ PICTURE = np.arange(4 * 6 * 3, dtype=np.uint8).reshape(4, 6, 3)
 
 
 def observer_of(robot, cameras=("top",)):
-    observer = Observer(robot, robot.embodiment(), cameras)
+    observer = Observer(robot, cameras)
     observer.add_joints(messages.joint_state(7, ["grip", "b", "a"], [3, 2, 1], [0.3, 0.2, 0.1]), 0.0)
     return observer
 
@@ -20,7 +21,9 @@ def test_inputs_come_in_the_models_order_and_units_cropped_and_turned(make_robot
     observer = observer_of(robot, ["top", "side"])
     observer.add_image("top", messages.image(5, PICTURE), 0.0)
     observation = observer.observe(0.1)
-    assert observation.state == pytest.approx([1, -3, 3, 0.1, -0.4, 0.3])
+    space = robot_space(robot, robot.embodiment())
+    assert space.state(observation.joints) == pytest.approx([1, -3, 3, 0.1, -0.4, 0.3])
+    assert space.state(observer.observe(0.1, speed=0.5).joints) == pytest.approx([1, -3, 3, 0.2, -0.8, 0.6])
     assert observation.stamps == {"top": 5, "joint_states": 7}
     [image] = observation.images.values()
     assert image.shape == (3, 2, 3)
@@ -75,12 +78,12 @@ def test_stamps_that_never_agreed_with_the_joints_need_a_declared_clock_except_i
     fault = fault_after(observer_of(robot), stamp_of)
     assert words in fault and "own_clock" in fault
     assert fault_after(observer_of(make_robot(camera={"own_clock": True})), stamp_of) is None
-    assert fault_after(Observer(robot, robot.embodiment(), ["top"], recorded=True), stamp_of) is None
+    assert fault_after(Observer(robot, ["top"], recorded=True), stamp_of) is None
 
 
 def test_an_old_frame_that_comes_before_the_first_joint_state_is_not_observed(make_robot):
     robot = make_robot()
-    observer = Observer(robot, robot.embodiment(), ["top"])
+    observer = Observer(robot, ["top"])
     observer.add_image("top", messages.image(10**9, PICTURE), 0.0)
     observer.add_joints(messages.joint_state(3 * 10**9, ["grip", "b", "a"], [3, 2, 1]), 0.01)
     with pytest.raises(InputError, match=r"2\.00 s behind"):

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from moh_ros import MohError, load_policy
 from moh_ros.importers.lerobot_processors import STATE_PROMPT_STEP
 from moh_ros.model.ops import Ops
-from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import read_manifest
+from moh_ros.policy.processor import model_space
 from moh_ros.policy.prompt import read_tokenizer
 
 ROWS = {"mean": 1.0, "std": 4.0, "min": -6.0, "max": 10.0, "q01": -1.7, "q99": 2.3, "q10": 0.0, "q90": 1.0}
@@ -66,7 +66,7 @@ def lerobot(checkpoint):
 
 def encode(made, task="go", state=(0.3, 0.3, 0.3)):
     policy = load_policy(made.bundle, "torch")
-    inputs = policy.codec.encode(dict.fromkeys(policy.cameras, FRAME), state, task)
+    inputs = policy.processor.encode(dict.fromkeys(policy.cameras, FRAME), state, task)
     return policy, inputs, read_tokenizer(made.bundle / "tokenizer.model").decode(inputs.tokens)
 
 
@@ -85,9 +85,9 @@ def test_its_files_leave_nothing_to_assume(lerobot):
 )
 def test_each_normalisation(lerobot, mode, normalised):
     (made := lerobot(mode=mode)).run()
-    normalizer = Normalizer(read_manifest(made.bundle))
-    np.testing.assert_allclose(normalizer.state([2, 2, 2]), normalised, atol=1e-6)
-    np.testing.assert_allclose(normalizer.restore(np.full((1, 32), normalised), np.ones(3)), 2, atol=1e-6)
+    space = model_space(read_manifest(made.bundle))
+    np.testing.assert_allclose(space.state(np.full(3, 2)), normalised, atol=1e-6)
+    np.testing.assert_allclose(space.targets(np.full((1, 32), normalised), np.ones(3)), 2, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -276,11 +276,11 @@ def test_an_so_arm_takes_and_gives_degrees(lerobot, tmp_path, ranges, names, uni
     made, arm = so_arm(lerobot, ranges, names), ARM | {"joints": SO_JOINTS, "delta_dims": delta_dims}
     made.run(**arm, units=units)
     made.run(**arm, units="model", bundle=tmp_path / "own")
-    own, converted = (Normalizer(read_manifest(path)) for path in (tmp_path / "own", made.bundle))
+    own, converted = (model_space(read_manifest(path)) for path in (tmp_path / "own", made.bundle))
     state, output = np.average(SO_RANGES[ranges], 0, [1, 3]), np.linspace(-1, 1, 32)[None]
     np.testing.assert_allclose(converted.state(state * gain + offset), own.state(state), atol=1e-3)
-    wanted = own.restore(output, state) * gain + offset
-    np.testing.assert_allclose(converted.restore(output, state * gain + offset), wanted, atol=0.05)
+    wanted = own.targets(output, state) * gain + offset
+    np.testing.assert_allclose(converted.targets(output, state * gain + offset), wanted, atol=0.05)
 
 
 @pytest.mark.parametrize("ranges", ["either", "radians"])

@@ -6,8 +6,8 @@ import pytest
 
 from moh_ros import MohError, load_policy
 from moh_ros.importers.presets import PRESETS
-from moh_ros.policy.inputs import Normalizer
 from moh_ros.policy.manifest import read_manifest
+from moh_ros.policy.processor import model_space
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -47,13 +47,13 @@ def test_an_aloha_model_takes_and_gives_the_robots_own_values(checkpoint):
     shutil.copytree(made.stats_file.parent, made.folder / "assets" / "trossen")
     made.stats_file.write_text("another robot's")
     made.load(preset="pi0_aloha")
-    normalizer, state = Normalizer(read_manifest(made.bundle)), np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 1.0] * 2)
+    space, state = model_space(read_manifest(made.bundle)), np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 1.0] * 2)
     state[13] = 0.25
-    seen = normalizer.state(state) * 2 + 0.5  # The grippers below are as openpi computes them.
+    seen = space.state(state) * 2 + 0.5  # The grippers below are as openpi computes them.
     np.testing.assert_allclose(
         seen, [*[0.1, -0.2, -0.3, 0.4, 0.5, 0.6], 0.945653, *[0.1, -0.2, -0.3, 0.4, 0.5, 0.6], -0.513078], atol=1e-5
     )
-    actions = normalizer.restore(np.zeros((1, 32)), state)  # The model says 0.5 for every joint.
+    actions = space.targets(np.zeros((1, 32)), state)  # The model says 0.5 for every joint.
     np.testing.assert_allclose(actions, [[0.6, -0.3, -0.2, 0.9, 1.0, 1.1, 0.790087] * 2], atol=1e-5)
-    np.testing.assert_allclose(normalizer.actions(actions, state), 0, atol=1e-9)
+    np.testing.assert_allclose(space.labels(actions, state), 0, atol=1e-9)
     assert load_policy(made.bundle, "torch").manifest.serving.reset_pose == (0, -1.5, 1.5, 0, 0, 0)

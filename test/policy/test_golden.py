@@ -10,7 +10,7 @@ from moh_ros import consensus_steps, load_policy
 def test_outputs_match_on_the_same_pixels(golden):
     policy = load_policy(golden.bundle, "torch")
     chunk = golden.predict(policy)
-    inputs = policy.codec.encode(golden.images, golden.expected["state"], golden.prompt)
+    inputs = policy.processor.encode(golden.images, golden.expected["state"], golden.prompt)
     assert inputs.tokens == golden.expected["tokens"].tolist()
     for name in golden.expected.keys() & vars(chunk).keys():
         np.testing.assert_allclose(getattr(chunk, name), golden.expected[name], atol=1e-4, rtol=0, err_msg=name)
@@ -28,7 +28,7 @@ def test_loss_terms_match(golden):
     if not hasattr(golden, "loss"):
         pytest.skip("this case has no gate")
     policy = load_policy(golden.bundle, "torch")
-    inputs = policy.codec.encode(golden.resized, golden.expected["state"], golden.prompt)
+    inputs = policy.processor.encode(golden.resized, golden.expected["state"], golden.prompt)
     batch = [torch.tensor(np.stack([x, x])) for x in (inputs.pixels, inputs.tokens, len(inputs.tokens), inputs.state)]
     train = {name[6:]: torch.tensor(array) for name, array in golden.expected.items() if name.startswith("train_")}
     loss = policy.backend_config.model(*batch, train.pop("targets"), **train)

@@ -10,7 +10,7 @@ from moh_ros import MohError, load_policy
 from moh_ros.model.config import preset
 from moh_ros.policy.benchmark import TASK, random_bundle
 from moh_ros.policy.bundle import save_bundle
-from moh_ros.policy.inputs import letterbox
+from moh_ros.policy.processor import letterbox
 
 FRAME = np.full((480, 640, 3), 255, np.uint8)
 IMAGES = {"camera0": FRAME, "camera1": FRAME}

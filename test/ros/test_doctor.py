@@ -6,9 +6,9 @@ import pytest
 from sensor_msgs.msg import Image
 from std_msgs.msg import Float64MultiArray
 
+from moh_ros.policy.deployment import Deployment
 from moh_ros.ros.doctor import Doctor
 from moh_ros.ros.policy.inputs import Arrivals
-from moh_ros.ros.policy.pairing import Pairing
 
 
 def test_the_simulator_passes(ros, bundle, tmp_path):
@@ -21,13 +21,13 @@ def test_the_simulator_passes(ros, bundle, tmp_path):
     subjects = {finding["subject"] for finding in json.loads(doctor.output()[doctor.output().index("[\n") :])}
     assert subjects >= {"camera scene", "joints", "controller arm", "state", "back end"}
     [picture] = tmp_path.glob("doctor-*.png")
-    size = Pairing("sim", bundle).manifest.model.vision.image_size
+    size = Deployment("sim", bundle).manifest.model.vision.image_size
     assert cv2.imread(str(picture)).shape == (size, 2 * size, 3)
 
 
 def test_each_fault_is_named_with_its_fix(ros, bundle, make_sensors, tmp_path):
     sensors = make_sensors()
-    doctor = ros.add(Doctor, Pairing("sim", bundle))
+    doctor = ros.add(Doctor, Deployment("sim", bundle))
 
     def finds(*expected):
         def matched():

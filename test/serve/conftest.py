@@ -14,7 +14,7 @@ from moh_ros.policy.bundle import save_bundle
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
 from moh_ros.serve.server import Server, reserve
-from moh_ros.serve.service import Service
+from moh_ros.serve.service import PolicyService
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def serve(connect, monkeypatch):
     with ExitStack() as stack:
 
         def start(folder, consensus=None, **options):
-            server = Server(Service(load_policy(folder, "torch"), Consensus(**consensus or {}), **options))
+            server = Server(PolicyService(load_policy(folder, "torch"), Consensus(**consensus or {}), **options))
             listener = stack.enter_context(reserve("127.0.0.1", 0))
             listener.listen()
             loop, stop, port = asyncio.new_event_loop(), asyncio.Event(), listener.getsockname()[1]

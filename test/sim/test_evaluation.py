@@ -1,15 +1,20 @@
 """The shipped policy in closed loop, through the command line and the executor."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from moh_ros.cli.main import build_app
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import Consensus
+from moh_ros.policy.policy import Policy
+from moh_ros.sim import rollout
 from moh_ros.sim.evaluation import Trial, evaluate
 from moh_ros.sim.success import TASKS
+from moh_ros.sim.world import World, shared_world
 
 
 def moh(*args):
@@ -36,6 +41,23 @@ def test_settings_reach_the_loop():
     assert fixed["mean_steps"] == 7
     assert slow["tasks"]["bread_in_bowl"]["successes"] == 1
     assert slow["standing_still"] > 0.2 > fixed["standing_still"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "spoil"),
+    [
+        (World, "render", lambda images: images | {"wrist": 0 * images["wrist"]}),
+        (Policy, "predict", lambda chunk: replace(chunk, actions=np.nan * chunk.actions)),
+    ],
+    ids=["blind camera", "NaN actions"],
+)
+def test_what_holds_a_live_arm_is_a_fault_here_too(monkeypatch, owner, method, spoil):
+    original, world = getattr(owner, method), shared_world(1.0)
+    world.reset("bread_in_bowl", 0)
+    monkeypatch.setattr(owner, method, lambda *args: spoil(original(*args)) if world.time > 0.1 else original(*args))
+    monkeypatch.setattr(rollout, "TIME_LIMIT", 0.7)
+    [score] = evaluate([Trial("demo", "torch")], 1, tasks=["bread_in_bowl"], workers=1)
+    assert score["faults"] == 1
 
 
 def test_the_score_does_not_depend_on_the_workers():

@@ -11,10 +11,9 @@ from moh_ros.data.episodes import Layout
 from moh_ros.errors import MohError
 from moh_ros.model.config import preset
 from moh_ros.policy.bundle import load_bundle
-from moh_ros.policy.inputs import Normalizer, letterbox
 from moh_ros.policy.manifest import Scaling, TaskPrompt
-from moh_ros.policy.policy import Codec
-from moh_ros.policy.prompt import Prompter
+from moh_ros.policy.processor import Processor, letterbox, model_space
+from moh_ros.policy.prompt import PromptTokenizer
 from moh_ros.training import augmentation, batches
 from moh_ros.training.dataset import load_dataset
 from moh_ros.training.start import choose_cameras, describe
@@ -47,11 +46,11 @@ def test_frames_and_chunks_belong_to_their_steps(dataset):
 def test_a_model_with_another_resize_gets_its_own_pixels_once(demos, tiny, tmp_path):
     bundle = load_bundle(tiny)
     update = {"resize": "lerobot_0.4", "prompt": TaskPrompt(instructions=("pour the milk",))}
-    codec = Codec(replace(bundle, manifest=bundle.manifest.model_copy(update=update)))
+    processor = Processor(replace(bundle, manifest=bundle.manifest.model_copy(update=update)))
     [source], raw = find_sources([demos / "episode_0"]), []
     source.read(source.layout(), raw.append)
     load_dataset([source], source.layout(), 16, tmp_path)
-    stored = load_dataset([source], source.layout(), 16, tmp_path, resize="lerobot_0.4").encode(codec, 3)
+    stored = load_dataset([source], source.layout(), 16, tmp_path, resize="lerobot_0.4").encode(processor, 3)
     assert np.array_equal(stored.pixels, [letterbox(image, 16, "lerobot_0.4") for image in raw[3].values()])
 
 
@@ -110,10 +109,10 @@ def test_a_wrist_camera_goes_to_a_wrist_slot():
 
 
 def test_still_dimensions_do_not_blow_up(dataset, manifest):
-    normalizer, state = Normalizer(manifest), dataset.states[5]
+    space, state = model_space(manifest), dataset.states[5]
     assert manifest.delta_dims == tuple(range(7))
-    assert np.abs(normalizer.state(state + 0.01)).max() < 2
-    assert np.abs(normalizer.actions(dataset.chunks(np.array([5]), 30)[0], state)[..., 1:]).max() < 0.01
+    assert np.abs(space.state(state + 0.01)).max() < 2
+    assert np.abs(space.labels(dataset.chunks(np.array([5]), 30)[0], state)[..., 1:]).max() < 0.01
     first, *_, last = np.array(manifest.actions.scale)[:, 0]
     assert first == pytest.approx(0.02, rel=0.05) and last > 10 * first
 
@@ -122,9 +121,9 @@ def test_a_batch_is_the_same_however_it_is_shared_resumed_or_stored(dataset, man
     def stream(start, share=slice(8), resident=False):
         frames = batches.Frames(dataset, torch.device("cpu"), resident)
         assert (frames.resident is not None) == resident
-        return batches.Batches(frames, np.arange(50, 62), manifest, Prompter(manifest), 8, share, 1, 1).starting_at(
-            start
-        )
+        return batches.Batches(
+            frames, np.arange(50, 62), manifest, PromptTokenizer(manifest), 8, share, 1, 1
+        ).starting_at(start)
 
     monkeypatch.setattr(batches, "_free_bytes", lambda device: 2**30)
     whole = stream(0)

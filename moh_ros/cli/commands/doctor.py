@@ -30,16 +30,16 @@ def command(
 ) -> None:
     """Check a live robot against its file and a model, without moving it. Status 1 means that it is not ready."""
     from moh_ros.backends.names import check_names
+    from moh_ros.policy.deployment import Deployment
     from moh_ros.ros.bringup.plan import read_arguments
     from moh_ros.ros.main import use_transport_profile
-    from moh_ros.ros.policy.pairing import Pairing
 
     picture = picture or Path(time.strftime("doctor-%Y%m%d-%H%M%S.png"))
     if picture.exists() or picture.suffix != ".png" or not picture.parent.is_dir():
         raise MohError(f"--picture {picture} should be a new .png file in a folder that exists")
     check_names(backend, precision)
     namespace = read_arguments([f"namespace:={namespace}"]).get("namespace", "")
-    pairing = Pairing(robot, model)
+    deployment = Deployment(robot, model)
 
     import rclpy
 
@@ -48,7 +48,7 @@ def command(
 
     use_transport_profile()
     rclpy.init(args=[], signal_handler_options=rclpy.SignalHandlerOptions.NO)
-    doctor, findings = Doctor(pairing, namespace=namespace), []
+    doctor, findings = Doctor(deployment, namespace=namespace), []
     typer.echo(f"Listening for {seconds:g} s", err=True)
     remote = Remote(doctor, patience=DISCOVERY)
     with suppress(MohError):  # What stays silent is among the findings.

@@ -49,10 +49,11 @@ def command(
     from moh_ros.control.robot import load_robot
     from moh_ros.policy.bundle import load_bundle
     from moh_ros.policy.calibration import CALIBRATION_FILE
-    from moh_ros.policy.policy import Codec, make_backend_config
+    from moh_ros.policy.policy import make_backend_config
+    from moh_ros.policy.processor import Processor
 
     bundle, arm = load_bundle(model), None if robot is None else load_robot(robot)
-    codec = Codec(bundle, arm.masked_cameras if arm else (), seed=0)
+    processor = Processor(bundle, arm.masked_cameras if arm else (), seed=0)
     if backend == "tensorrt":
         find_library()  # Before any long work.
     if data:
@@ -62,9 +63,9 @@ def command(
         # Only the observations count here, so a failed rollout serves as well as any.
         options = parse_data_options(joints, state_joints, units, True).for_model(bundle.manifest.embodiment)
         sources = find_sources([*data, *(more_data or ())], arm, task and instruction(task), options)
-        print(calibrate(bundle, codec, sources, backend, samples))
+        print(calibrate(bundle, processor, sources, backend, samples))
         print(f"Wrote {bundle.folder / CALIBRATION_FILE}")
-    backend_config = make_backend_config(bundle, len(codec.cameras), precision)
+    backend_config = make_backend_config(bundle, len(processor.cameras), precision)
     if backend == "onnx":
         print(f"ONNX graphs: {cached_graphs(backend_config, 'float32')}")
     elif backend == "tensorrt":

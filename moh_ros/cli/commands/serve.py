@@ -31,7 +31,7 @@ def command(
     from moh_ros.policy.consensus import Consensus
     from moh_ros.policy.manifest import read_manifest
     from moh_ros.serve.server import Server, reserve
-    from moh_ros.serve.service import Service
+    from moh_ros.serve.service import PolicyService
 
     check_names(backend, precision)
     if ratio is not None and fixed_steps:
@@ -46,7 +46,7 @@ def command(
         from moh_ros.policy.policy import load_policy
 
         policy = load_policy(model, backend, precision=precision, masked=names(masked) or (), seed=seed)
-        server = Server(Service(policy, consensus, whole_chunk, prompt))
+        server = Server(PolicyService(policy, consensus, whole_chunk, prompt))
 
         async def run_until_signalled() -> None:
             stop = asyncio.Event()

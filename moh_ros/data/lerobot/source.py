@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
 from moh_ros.data.episodes import DataOptions, Episode, FrameSink, Layout, bad_example, describe_files, relative_dims
 from moh_ros.data.images import decompress
@@ -204,7 +205,7 @@ def _layout(info: DatasetInfo, state: Vector, action: Vector, cameras: tuple[str
     if robot is None:
         grippers = [action.joint for action in action.used if "gripper" in action.joint]
         return Layout(cameras, embodiment, relative_dims(embodiment, grippers))
-    robot.check(embodiment, ())
+    robot_space(robot, embodiment)  # Refuses dimensions that do not fit the robot.
     relative = relative_dims(embodiment, list(compress(robot.model_names, robot.grippers)))
     shared = tuple(name for name in cameras if name in robot.cameras)
     return Layout(shared or cameras, embodiment, relative, robot.masked_cameras)

@@ -8,14 +8,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from moh_ros.control.robot import RosName, load_robot
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.policy.deployment import Deployment
 from moh_ros.ros.bringup.arguments import ARGUMENTS
-from moh_ros.ros.policy.pairing import Pairing, require_task
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.ros.recorder.settings import RecorderSettings
 from moh_ros.ros.settings import fields, parse
 from moh_ros.ros.simulator.settings import SimSettings
 from moh_ros.ros.streamer.settings import StreamerSettings
 from moh_ros.schema import Record
+from moh_ros.tasks import require_task
 
 SETTINGS: dict[str, type[Record]] = {
     "moh_policy": PolicySettings,
@@ -59,7 +60,7 @@ def plan(words: Iterable[str]) -> list[Process]:
             parameters["autostart"] = False  # The simulator starts each episode once its table is laid.
         settings = parse(SETTINGS[node], parameters, node)
         if isinstance(settings, PolicySettings):
-            Pairing(settings.robot, settings.model).check(settings)
+            settings.check(Deployment(settings.robot, settings.model))
         parameters |= {"use_sim_time": given["use_sim_time"]} if "use_sim_time" in given else {}
         processes.append(Process(node, given.get("namespace", ""), parameters))
     if role == "teleop":

@@ -1,1 +1,1 @@
-"""moh_policy, its inputs, and the check of a model against a robot."""
+"""moh_policy, with its subscriptions and its telemetry."""

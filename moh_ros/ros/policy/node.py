@@ -1,34 +1,33 @@
 """moh_policy: answers the streamer's requests with the steps on which the horizons agree."""
 
+import gc
 import json
 import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
-import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Header, String
 from trajectory_msgs.msg import JointTrajectory
 
-from moh_ros.control.messages import Request, Steps
+from moh_ros.control.messages import Request
 from moh_ros.data.bags.format import FORMAT, INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observation, Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import default_min_horizons
+from moh_ros.policy.deployment import Deployment
+from moh_ros.policy.runner import InferenceResult
 from moh_ros.ros import protocol
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Inputs, loss_advice
-from moh_ros.ros.policy.pairing import Pairing
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.ros.policy.telemetry import TelemetryPublisher
 from moh_ros.tasks import instruction
-
-if TYPE_CHECKING:
-    from moh_ros.policy.policy import Chunk
 
 FRESH = 0.005  # Seconds. A frame this young is not worth waiting for the next.
 DISCOVERY = 3.0  # Seconds that the inputs get to connect, before their absence is a fault.
@@ -41,11 +40,10 @@ class PolicyNode(MohNode):
         super().__init__("moh_policy", **options)
         self._settings = Parameters(self, PolicySettings, self._retune)
         settings = self._settings.value
-        self._pairing = pairing = Pairing(settings.robot, settings.model)
-        pairing.check(settings)
-        robot, embodiment = pairing.robot, pairing.embodiment
-        self._observer = Observer(robot, embodiment, pairing.manifest.cameras)
-        self._state_units, self._action_units = robot.units(embodiment.state), robot.units(embodiment.actions)
+        self._deployment = deployment = Deployment(settings.robot, settings.model)
+        settings.check(deployment)
+        robot = deployment.robot
+        self._observer = Observer(robot, deployment.cameras)
         self._inputs = Inputs(self, robot, self._observer, self._infer_if_due)
 
         self._chunks = self.create_publisher(JointTrajectory, protocol.CHUNK, LATCHED)
@@ -55,9 +53,13 @@ class PolicyNode(MohNode):
             name: self.create_publisher(String, name, LATCHED) for name in (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC)
         }
 
-        self._policy = pairing.load(settings.backend, settings.precision)
+        import_module("moh_ros.policy.policy")  # Before the collector starts, which would slow torch's import.
+        gc.freeze()
+        gc.enable()  # A node starts without, and an export leaves gigabytes of garbage.
+        self._runner = deployment.load(settings.backend, settings.precision)
+        self._policy = self._runner.policy
         self._worker = self.closing.enter_context(ThreadPoolExecutor(1))
-        self._job: Future[Any] = self._worker.submit(self._policy.predict, *pairing.blank_inputs(settings.task))
+        self._job: Future[Any] = self._worker.submit(self._policy.predict, *deployment.blank_inputs(settings.task))
         self._job.result()
         self._request: Request | None = None
         self._answered: tuple[str, int] | None = None
@@ -86,7 +88,7 @@ class PolicyNode(MohNode):
         }
         if fault := self._observer.fault(now) or self._failure:
             return Health(ERROR, fault, values)
-        if not self._job.done() and now - self._began > self._pairing.robot.timeouts.policy:
+        if not self._job.done() and now - self._began > self._deployment.robot.timeouts.policy:
             return Health(ERROR, f"the model has not answered for {now - self._began:.1f} s", values)
         for name, arrivals in self._inputs.cameras.items():
             if arrivals.lost > TOLERATED_LOSS:
@@ -96,7 +98,7 @@ class PolicyNode(MohNode):
         return Health(OK, "ready", values)
 
     def _retune(self, settings: PolicySettings) -> None:
-        self._pairing.check(settings)
+        settings.check(self._deployment)
         task = instruction(settings.task)
         if task != instruction(self._settings.value.task):
             self._texts[TASK_TOPIC].publish(String(data=task))
@@ -110,7 +112,7 @@ class PolicyNode(MohNode):
             "model": settings.model,
             "backend": self._policy.backend_name,
             "horizons": self._policy.horizons,
-            "rate_hz": self._pairing.embodiment.rate_hz,
+            "rate_hz": self._deployment.rate_hz,
             "consensus": settings.consensus.model_dump(),
         }
         self._texts[INFO_TOPIC].publish(String(data=json.dumps(info)))
@@ -157,11 +159,11 @@ class PolicyNode(MohNode):
         ages, waited = self._observer.ages(now), now - self._opened
         if (
             max(ages[name] for name in self._observer.cameras) > waited + FRESH
-            and waited < 1 / self._pairing.embodiment.rate_hz
+            and waited < 1 / self._deployment.rate_hz
         ):
             return
         try:
-            observation = self._observer.observe(now)
+            observation = self._observer.observe(now, request.speed)
         except InputError as error:
             self._failure = "" if self._observer.fault(now) else str(error)
             self._hold(str(error))
@@ -173,30 +175,24 @@ class PolicyNode(MohNode):
         """Nobody reads the worker's result, so whatever it raises must stop the arm and show from here."""
         step = "the model"
         try:
-            state = np.where(self._state_units.is_velocity, observation.state / request.speed, observation.state)
-            start = time.monotonic()
-            chunk = self._policy.predict(observation.images, state, instruction(settings.task))
-            if not np.isfinite(chunk.actions).all():
-                raise MohError("it gave an action that is not finite")
+            task = instruction(settings.task)
+            result = self._runner.infer(observation.images, observation.joints, task, settings.consensus)
             step = "sending the chunk"
-            self._send(request, observation, settings, chunk, time.monotonic() - start)
+            self._send(request, observation, result)
         except Exception as error:
             self._failure = f"{step} failed: {str(error) or type(error).__name__}"
             self.get_logger().error(self._failure, throttle_duration_sec=1.0)
             self._hold(self._failure)
 
-    def _send(
-        self, request: Request, observation: Observation, settings: PolicySettings, chunk: "Chunk", model_seconds: float
-    ) -> None:
-        count, threshold = settings.consensus.cut(chunk.disagreement, self._policy.horizons)
-        units, newest = self._action_units, max(observation.stamps[name] for name in self._observer.cameras)
-        values = units.to_robot(chunk.actions[:count])
-        steps = Steps(request, units.joint_names, values, self._pairing.embodiment.rate_hz, units.is_velocity)
-        message = protocol.encode_chunk(steps, Time(sec=newest // 10**9, nanosec=newest % 10**9))
+    def _send(self, request: Request, observation: Observation, result: InferenceResult) -> None:
+        chunk, targets, threshold, model_seconds = result
+        newest = max(observation.stamps[name] for name in self._observer.cameras)
+        stamp = Time(sec=newest // 10**9, nanosec=newest % 10**9)
+        message = protocol.encode_chunk(self._deployment.space.reply(request, targets), stamp)
         self._chunks.publish(message)
 
         self._latest = {
-            "steps": count,
+            "steps": len(targets),
             "model_ms": 1e3 * model_seconds,
             "latency_ms": 1e3 * (time.monotonic() - self._began),
         }

@@ -1,6 +1,8 @@
 """The parameters of moh_policy."""
 
+from moh_ros.backends.names import check_names
 from moh_ros.policy.consensus import Consensus
+from moh_ros.policy.deployment import Deployment
 from moh_ros.ros.settings import argument
 from moh_ros.schema import Record
 
@@ -12,3 +14,9 @@ class PolicySettings(Record):
     model: str = argument("model")
     backend: str = argument("backend")
     precision: str = argument("precision")
+
+    def check(self, deployment: Deployment) -> None:
+        """Refuses settings that the model cannot meet."""
+        check_names(self.backend, self.precision)
+        self.consensus.check(deployment.horizons)
+        deployment.check_task(self.task)

@@ -25,11 +25,10 @@ from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.inputs import image_type
-from moh_ros.ros.policy.pairing import require_task
 from moh_ros.ros.recorder.folder import clear_empty_bags, make_folder
 from moh_ros.ros.recorder.recording import Recording
 from moh_ros.ros.recorder.settings import RecorderSettings
-from moh_ros.tasks import instruction
+from moh_ros.tasks import instruction, require_task
 
 BRAKING = 3.0  # Seconds that an interrupted recorder waits for the rollout to end.
 DISCOVERY = 5.0  # Seconds that it waits for a silent sensor, which the model may not need, before it is ready.

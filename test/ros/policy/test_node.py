@@ -9,6 +9,7 @@ from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Float64, Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros.control.joint_space import robot_space
 from moh_ros.control.messages import Request, State, Status
 from moh_ros.control.robot import load_robot
 from moh_ros.data.bags.reader import read_bag
@@ -190,15 +191,15 @@ def test_a_live_run_and_its_bag_give_the_same_model_inputs(ros, asker, make_sens
     }
     reports = [entry.parse() for entry in read_bag(bag, [topics.INFERENCE])]
     reports = [report for report in reports if protocol.parse_token(report.header.frame_id).serial in serials]
-    for report, (images, state, task) in zip(reports, live, strict=True):
+    for report, (images, state, task, _) in zip(reports, live, strict=True):
         values = {pair.key: pair.value for pair in report.status[0].values}
         used = {name: recorded[name][int(values[f"{name}_stamp_ns"])] for name in sources}
-        observer = Observer(robot, robot.embodiment(), robot.cameras)
+        observer = Observer(robot, robot.cameras)
         observer.add_joints(used.pop("joint_states"), 0)
         for name, message in used.items():
             observer.add_image(name, message, 0)
         replayed = observer.observe(0)
-        assert np.array_equal(replayed.state, state)
+        assert np.array_equal(robot_space(robot, robot.embodiment()).state(replayed.joints), state)
         assert all(np.array_equal(replayed.images[name], images[name]) for name in robot.cameras)
         assert task == next(read_bag(bag, ["moh/task"])).parse().data
     assert len(live) == 5
