@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
-from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs, text_buckets
+from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs
 from moh_ros.backends.gpu import plain_sampler
 from moh_ros.model.attention import AttentionContext, Packing
 from moh_ros.model.layers import Stack
@@ -72,7 +72,7 @@ class Compiled(CudaGraphRunner):
             with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
                 return sampler(*inputs), torch.empty(0)  # No check reads its cache.
 
-        buckets = text_buckets(config.model.config.max_prompt_tokens)
+        buckets = config.text_buckets
         super().__init__(config, compute, [min(size for size in buckets if size >= len(inputs.tokens))])
 
 

@@ -1,4 +1,4 @@
-"""Times the `cuda` back end on full-size models of many shapes, beside the plainer forms. Needs an 80 GB card.
+"""Times the `cuda` back end on full-size models of many shapes, beside the plainer forms. Needs an 80 GB GPU.
 
     python benchmarks/shapes.py [SHAPE...]
 
@@ -51,7 +51,7 @@ def measure(name: str, barrier: multiprocessing.Barrier, turn: multiprocessing.L
         benchmark = Benchmark(policy, None, 200)
         result, ours = alone(benchmark.measure), policy.backend.run(benchmark.inputs).actions
     print(name, json.dumps(result), flush=True)
-    del policy.backend  # The card cannot hold both forms of every shape.
+    del policy.backend  # The GPU cannot hold both forms of every shape.
     gc.collect()
     torch.cuda.empty_cache()
     baseline = shape.get("baseline", "compiled")

@@ -1,4 +1,4 @@
-"""Finds the best tiles for the full-size model on a Hopper card, and writes them to kernels/hopper.json.
+"""Finds the best tiles for the full-size model on a Hopper GPU, and writes them to kernels/hopper.json.
 
     python benchmarks/tune.py
 
@@ -61,7 +61,7 @@ def offline_stage(case: Case) -> tuple[OfflineTarget, Callable[[], torch.Tensor]
 
 
 def shapes_of(case: Case) -> dict[Key, Tile]:
-    """Each shape and row count that a stage asks its card about, with the tile that it gets now."""
+    """Each shape and row count that a stage asks its GPU about, with the tile that it gets now."""
     (target, run), asked = offline_stage(case), {}
     target.choose = lambda shape, rows, usual: asked.setdefault(
         (shape, rows), GpuTarget.choose(target, shape, rows, usual)
@@ -94,7 +94,7 @@ def precompile(job: tuple[Case, str, int, Tile]) -> None:
 
 
 def gemm_tiles(shape: str, rows: int) -> Iterator[Tile]:
-    """Tiles that roughly fill the card once."""
+    """Tiles that roughly fill the GPU once."""
     (n, k), size = map(int, shape.split()[1].split("x")), 1 if shape.endswith(" 8-bit") else 2
     splits = (1, 2, 3, 4, 8) if n in (1024, 1152, 2048) else (1,)
     yield from (CUBLAS._replace(split=split) for split in splits if k % (8 * split) == 0)

@@ -36,12 +36,18 @@ class BackendConfig:
     model: MohModel
     cameras: int
     cache: ArtifactCache
-    precision: str = "bf16"  # Of the products on a GPU: bf16 or fp8. A CPU computes in float32.
-    input_ranges: Mapping[str, float] = field(default_factory=dict)  # For fp8: each product's largest input, by name.
+    precision: str = "bf16"  # Of the GEMMs on a GPU: bf16 or fp8. A CPU computes in float32.
+    input_ranges: Mapping[str, float] = field(default_factory=dict)  # For fp8: each GEMM's largest input, by name.
     threads: int = 1  # Of the CPU.
 
+    @property
+    def text_buckets(self) -> tuple[int, ...]:
+        """Padded prompt lengths. Each is captured at start, so that no prompt rebuilds anything in mid-run."""
+        limit = self.model.config.max_prompt_tokens
+        return (*(size for size in (16, 32, 48, 80, 112, 160, 256, 512) if size < limit), limit)
+
     def embed(self, tokens: list[int]) -> torch.Tensor:
-        """(L, W) in float32. The text table is large and little of it is read, so it stays on the host."""
+        """The embeddings of L tokens, (L, W) in float32. The large table is little read, and stays on the host."""
         return self.model.embedding(torch.tensor(tokens))
 
 

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def checksum(arrays: Iterable[NDArray[np.uint8]]) -> str:
-    """Of all the bytes of flat `arrays`. It guards against accidents, not against a forger."""
+    """A digest of flat `arrays`, about as fast as memory can be read. It guards against accidents, not forgery."""
     digest = hashlib.sha256()
     for data in arrays:
         # A small array is hashed as it is, so that the order within its blocks counts too.
@@ -97,7 +97,7 @@ class ArtifactCache:
         return None
 
     def get(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
-        """That folder. If it is missing, `build` writes the files of a new one, which appears whole or not at all."""
+        """The folder that `find` gives. If missing, `build` fills a new one, which appears whole or not at all."""
         if found := self.find(kind, key):
             return found
         writable = os.access(self._own if self._own.exists() else self._own.parent, os.W_OK)

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def open_backend(name: str, config: BackendConfig, **options: bool) -> Backend:
-    """A back end that is warm and proven. One that is asked for by name never falls back."""
+    """The back end `name`, warmed up and verified. Only `auto` falls back to another."""
     gpu = torch.cuda.is_available()
     if name in GPU_BACKENDS and not gpu:
         raise MohError(f"the {name} back end needs an NVIDIA GPU, and {why_no_gpu()}; valid here: auto, torch, onnx")
@@ -79,7 +79,7 @@ def _candidates(config: BackendConfig, plain: BackendConfig) -> Iterator[tuple[s
 def _rank(config: BackendConfig) -> tuple[list[str], str]:
     """The GPU back ends that are worth opening, the faster first, and why.
 
-    Only a race that both finished is remembered: a failure may pass, as when another process held the memory.
+    The order is cached only if both ran: a failure may pass, as when another process held the memory.
     """
     libraries = [_installed(name) for name in ("tensorrt", "tensorrt_rtx", "triton")]
     if not any(libraries[:2]):
@@ -88,7 +88,7 @@ def _rank(config: BackendConfig) -> tuple[list[str], str]:
     key = (gpu, driver_version(), torch.__version__, libraries, config.precision, config.cameras)
     if (folder := config.cache.find("choice", key)) is None:
         times = {}
-        for name, other in (GPU_BACKENDS, GPU_BACKENDS[::-1]):  # One at a time: a card may not hold both.
+        for name, other in (GPU_BACKENDS, GPU_BACKENDS[::-1]):  # One at a time: a GPU may not hold both.
             if (time_ms := _attempt(name, partial(_median_ms, name, config))) is None:
                 return [other], f"{name} cannot run here"
             log.info("%s takes %.1f ms a chunk", name, time_ms)
@@ -105,7 +105,7 @@ def _installed(module: str) -> float | None:
 
 
 def _attempt(label: str, work: Callable[[], T]) -> T | None:
-    """Gives the GPU's memory back afterwards, but for what the result holds."""
+    """The result of `work`, or None and a warning if it fails. Afterwards frees the GPU memory that is not in use."""
     try:
         return work()
     except Exception as error:  # Drivers, compilers and their bindings raise errors of every kind.

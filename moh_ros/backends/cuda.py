@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
-from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs, capture, device_ms, text_buckets
+from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs, capture, device_ms
 from moh_ros.backends.gpu import CAPABILITIES, check_gpu_memory, check_precision, plain_sampler, weight_bytes
 from moh_ros.errors import MohError
 from moh_ros.model.attention import AttentionContext, Packing
@@ -40,7 +40,7 @@ class CudaBackend:
         elif torch.cuda.get_device_capability() < CAPABILITIES["bf16"]:
             self.precision = "float32"
         check_gpu_memory(weight_bytes(config, self.precision))
-        reason = "this card has no bfloat16" if self.precision == "float32" else kernels and why_no_kernels()
+        reason = "this GPU has no bfloat16" if self.precision == "float32" else kernels and why_no_kernels()
         if reason and self.precision == "fp8":
             raise MohError(f"fp8 on the cuda back end needs its kernels, but {reason}")
         if reason:
@@ -63,7 +63,7 @@ class CudaBackend:
                 return run_overlapped(self.sampler, inputs, side)
 
         log.info("Capturing the CUDA graphs. A first start also compiles the kernels, and takes longer")
-        self.runner = CudaGraphRunner(config, compute, text_buckets(config.model.config.max_prompt_tokens))
+        self.runner = CudaGraphRunner(config, compute, config.text_buckets)
 
     def run(self, inputs: ModelInputs) -> ModelOutputs:
         return self.runner.run(inputs)
@@ -98,7 +98,7 @@ def why_no_kernels() -> str | None:
 
 
 class _EventRecordingOps:
-    """Stands for `ops`, and records an event as each layer's keys and values are made."""
+    """Wraps `ops`, and records a CUDA event as each layer's keys and values are made."""
 
     def __init__(self, ops: Ops) -> None:
         self._ops = ops
@@ -127,7 +127,10 @@ class _AwaitedCache(list[Tensor]):
 
 
 def run_overlapped(sampler: Sampler, inputs: DeviceInputs, side: torch.cuda.Stream) -> tuple[Mixture, Tensor]:
-    """The same as `sampler(*inputs)`, with the expert on the stream `side`. Gives the prefix's cache too."""
+    """`sampler(*inputs)` and the prefix's cache, with the expert on the stream `side`.
+
+    The first denoising step then runs beside the prefix, as an expert layer needs only the same layer's cache.
+    """
     recording = _EventRecordingOps(sampler.ops)
     prefix = sampler.backbone(recording, inputs.pixels, inputs.text, inputs.text_length)
     side.wait_event(recording.events[0])

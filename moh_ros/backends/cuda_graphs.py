@@ -26,11 +26,6 @@ class DeviceInputs(NamedTuple):
     noise: Tensor  # (1, H, A)
 
 
-def text_buckets(limit: int) -> tuple[int, ...]:
-    """Padded prompt lengths. Each is captured at start, so that no prompt rebuilds anything in mid-run."""
-    return (*(size for size in (16, 32, 48, 80, 112, 160, 256, 512) if size < limit), limit)
-
-
 def capture(work: Callable[[], object], pool: Any = None) -> torch.cuda.CUDAGraph:
     """Runs `work` once, so that it compiles and allocates what it needs, then records it."""
     graph, side = torch.cuda.CUDAGraph(), _capture_stream()

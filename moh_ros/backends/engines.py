@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from moh_ros.backends.base import BackendConfig
-from moh_ros.backends.cuda_graphs import text_buckets
 from moh_ros.backends.gpu import check_gpu_memory, check_host_memory, check_precision, driver_version, weight_bytes
 from moh_ros.backends.graphs import GRAPHS, graph_key, varying_shapes
 from moh_ros.backends.onnx import cached_graphs
@@ -37,7 +36,7 @@ def find_library() -> Any:
             "the tensorrt extra of moh_ros brings that"
         )
     trt = _load(RTX)
-    if gpu:  # Said now, and not after minutes of building. Cards that are newer than the library are served.
+    if gpu:  # Said now, and not after minutes of building. GPUs that are newer than the library are served.
         _check_driver(RTX)
         major, minor = torch.cuda.get_device_capability()
         if major < 12 and f"SM{major}{minor}" not in trt.ComputeCapability.__members__:
@@ -49,7 +48,7 @@ def find_library() -> Any:
 
 
 def _check_driver(name: str) -> None:
-    """NVIDIA's wheels have their CUDA release in their names. A system's own packages fit its driver."""
+    """Refuses a driver older than the CUDA release in the wheel's name. A system's own packages fit its driver."""
     wheels = (re.fullmatch(rf"{name}_cu(\d+)_libs", (each.name or "").replace("-", "_")) for each in distributions())
     needed, driver = min((int(wheel[1]) for wheel in wheels if wheel), default=0), driver_version()
     if driver and driver[0] < needed:
@@ -91,14 +90,14 @@ def cached_engines(config: BackendConfig) -> Path:
             log.info("Building the %s engine with %s %s, once", graph, trt.__name__, trt.__version__)
             (folder / f"{graph}.engine").write_bytes(build_engine(trt, graphs / f"{graph}.onnx", config))
 
-    # An engine of TensorRT for RTX serves every card that the library does, and is compiled for one as it loads.
+    # An engine of TensorRT for RTX serves every GPU that the library does, and is compiled for one as it loads.
     gpu = None if trt.__name__ == RTX else torch.cuda.get_device_name()
     key = (graph_key(config, config.precision), gpu, trt.__name__, trt.__version__)
     return config.cache.get(f"tensorrt-{config.precision}", key, build)
 
 
 def _check_room(config: BackendConfig, folder: Path) -> None:
-    """The builder holds the graphs' weights and the engines' at once, and both are stored."""
+    """Refuses too little memory or disk: the graphs' weights and the engines' are held at once, and both stored."""
     engines = weight_bytes(config, config.precision)
     needed = engines + weight_bytes(config, "bf16")
     if torch.cuda.is_available():
@@ -120,16 +119,14 @@ def build_engine(trt: Any, graph: Path, config: BackendConfig) -> Any:
         raise MohError(f"TensorRT cannot read {graph}; if it is damaged, remove that folder: {faults}")
 
     builder_config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    buckets = text_buckets(config.model.config.max_prompt_tokens)
+    buckets = config.text_buckets
     least, usual, most = (varying_shapes(config, buckets[index]) for index in (0, len(buckets) // 2, -1))
     for tensor in map(network.get_input, range(network.num_inputs)):
         if tensor.name in most:
             profile.set_shape(tensor.name, least[tensor.name], usual[tensor.name], most[tensor.name])
     builder_config.add_optimization_profile(profile)
-    if trt.__name__ == RTX:
-        builder_config.set_flag(
-            trt.BuilderFlag.REQUIRE_USER_ALLOCATION
-        )  # Else it may allocate under a CUDA graph's capture.
+    if trt.__name__ == RTX:  # Else it may allocate under a CUDA graph's capture.
+        builder_config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     if (engine := builder.build_serialized_network(network, builder_config)) is None:
         raise MohError(f"TensorRT cannot build an engine from {graph}; its reasons are logged above")
     return engine

@@ -20,7 +20,7 @@ SMALLEST_RANGE = 1e-6  # Keeps the scale of an all-zero tensor above zero.
 
 
 def fp8_linears(model: nn.Module) -> dict[str, Linear]:
-    """The products that run in FP8, by module name. The vision tower stays in bfloat16."""
+    """The linear layers that run in FP8, by module name. The vision tower stays in bfloat16."""
     parts = ("backbone.stack.", "backbone.last", "expert.stack.")
     return {name: m for name, m in model.named_modules() if isinstance(m, Linear) and name.startswith(parts)}
 
@@ -35,7 +35,7 @@ round_to_fp8.register_fake(lambda x, scale: torch.empty_like(x))
 
 
 class RoundedOps(Ops):
-    """Products in `dtype`. Those that `input_ranges` names have both operands rounded to FP8 first.
+    """GEMMs in `dtype`. Those that `input_ranges` names have both operands rounded to FP8 first.
 
     With `emulate`, only operands and results are rounded to `dtype`, since most CPUs multiply it very slowly.
     """
@@ -64,7 +64,7 @@ class RoundedOps(Ops):
 
 
 class EmulatedBackend(TorchBackend):
-    """What FP8 does to a model, worked out on the CPU."""
+    """The `torch` back end with FP8's rounding, on the CPU."""
 
     name = "emulated"
     precision = "fp8"
@@ -74,7 +74,7 @@ class EmulatedBackend(TorchBackend):
 
 
 class _RangeRecorder(Ops):
-    """The reference operations, which note the largest input of each product. It stays on the device."""
+    """The reference operations, which note the largest input of each GEMM. It stays on the device."""
 
     def __init__(self) -> None:
         self.largest: dict[Linear, Tensor] = {}
@@ -87,7 +87,7 @@ class _RangeRecorder(Ops):
 
 @torch.inference_mode()
 def measure_input_ranges(config: BackendConfig, inputs: Iterable[ModelInputs], device: str = "cpu") -> dict[str, float]:
-    """The range of each FP8 product's input: the largest value that `inputs` give it, with headroom."""
+    """The range of each FP8 GEMM's input: the largest value that `inputs` give it, with headroom."""
     on_gpu = device != "cpu"
     sampler = plain_sampler(config.model, device) if on_gpu else Sampler(config.model)
     sampler.ops = recorder = _RangeRecorder()

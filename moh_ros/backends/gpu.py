@@ -1,4 +1,4 @@
-"""What a model needs of the GPU, its driver and the host, checked before minutes of building."""
+"""Checks what a model needs of the GPU, its driver and the host, and copies the model to the GPU."""
 
 import copy
 import ctypes
@@ -38,7 +38,7 @@ def driver_version() -> tuple[int, int] | None:
 
 
 def why_no_gpu() -> str:
-    """For when `torch.cuda.is_available()` is false."""
+    """The reason, for a message, that `torch.cuda.is_available()` is false."""
     driver, built = driver_version(), torch.version.cuda
     if driver and not built:
         return f"torch {torch.__version__} was built without CUDA"
@@ -54,7 +54,7 @@ def weight_bytes(config: BackendConfig, precision: str) -> int:
 
 
 def check_gpu_memory(needed: int) -> None:
-    """A Jetson's GPU shares the host's memory, and CUDA counts the page cache there as taken."""
+    """Refuses a GPU without `needed` bytes free. A Jetson's are the host's, as CUDA counts its page cache as taken."""
     torch.cuda.empty_cache()
     shared = torch.cuda.get_device_properties(torch.cuda.current_device()).is_integrated
     free = _host_bytes("MemAvailable") if shared else torch.cuda.mem_get_info()[0]
@@ -78,12 +78,12 @@ def _check_memory(what: str, needed: int, where: str, free: int) -> None:
 
 
 def plain_sampler(model: MohModel, device: str = "cuda", dtype: torch.dtype | None = torch.bfloat16) -> Sampler:
-    """A sampler on `device` with the reference operations. Its products are in `dtype` only under autocast."""
+    """A sampler on `device` with the reference operations. Its GEMMs are in `dtype` only under autocast."""
     return copy_to_device(Sampler(model), device, dtype, {})
 
 
 def copy_to_device(sampler: Sampler, device: str, dtype: torch.dtype | None, kept: dict[int, Any]) -> Sampler:
-    """A copy on `device`, made without one on the host: the large products in `dtype`, and the rest in float32."""
+    """A copy on `device`, with the large GEMMs in `dtype` and the rest in float32. Modules in `kept` are shared."""
     owners = [module for module in sampler.modules() if isinstance(module, Layer | SigLip)]
     large = {sampler.backbone.last, *(m for owner in owners for m in owner.children() if isinstance(m, Linear))}
     memo = dict(kept)

@@ -1,4 +1,4 @@
-"""The two ONNX graphs of a model: where they are kept, and the order in which they run."""
+"""The two ONNX graphs of a model: their inputs and outputs, and the order in which they run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -33,7 +33,7 @@ def varying_shapes(config: BackendConfig, text: int) -> dict[str, tuple[int, ...
 def tensor_specs(
     config: BackendConfig, text: int, dtype: torch.dtype
 ) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
-    """The shape and type of every input and output, in graphs whose products give `dtype`."""
+    """The shape and type of every input and output, in graphs whose GEMMs give `dtype`."""
     model_config, varying = config.model.config, varying_shapes(config, text)
     size, chunk = model_config.vision.image_size, (1, model_config.chunk_steps)
     return {

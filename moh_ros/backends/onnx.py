@@ -14,7 +14,7 @@ from moh_ros.errors import MohError, missing_module
 
 
 def cached_graphs(config: BackendConfig, precision: str) -> Path:
-    """The folder of `prefix.onnx` and `actions.onnx`, whose products are in float32, bf16 or fp8."""
+    """The folder of `prefix.onnx` and `actions.onnx`, whose GEMMs are in float32, bf16 or fp8."""
 
     def build(folder: Path) -> None:
         try:

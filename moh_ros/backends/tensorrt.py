@@ -12,7 +12,7 @@ from torch import Tensor
 
 from moh_ros.backends.base import BackendConfig, ModelInputs, ModelOutputs
 from moh_ros.backends.cache import ArtifactCache
-from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs, text_buckets
+from moh_ros.backends.cuda_graphs import CudaGraphRunner, DeviceInputs
 from moh_ros.backends.engines import RTX, cached_engines, find_library, library_logger
 from moh_ros.backends.gpu import check_gpu_memory, driver_version, weight_bytes
 from moh_ros.backends.graphs import GRAPHS, INPUTS, OUTPUTS, passes, run_graphs, tensor_specs, varying_shapes
@@ -30,7 +30,7 @@ class TensorRtBackend:
             check_gpu_memory(weight_bytes(config, self.precision))
         runtime = trt.Runtime(library_logger(trt))
         engines = {graph: _Engine(trt, runtime, folder / f"{graph}.engine", config.cache) for graph in GRAPHS}
-        buckets = text_buckets(config.model.config.max_prompt_tokens)
+        buckets = config.text_buckets
         try:
             bindings = {bucket: EngineBindings(config, engines, bucket) for bucket in buckets}
             self._runner = CudaGraphRunner(
@@ -50,7 +50,7 @@ class TensorRtBackend:
 
 
 class _Engine:
-    """TensorRT for RTX compiles an engine for the card as it runs. Its runtime cache spares later launches that."""
+    """TensorRT for RTX compiles an engine for the GPU as it runs. Its runtime cache spares later launches that."""
 
     def __init__(self, trt: Any, runtime: Any, path: Path, cache: ArtifactCache) -> None:
         self._engine = runtime.deserialize_cuda_engine(path.read_bytes())
@@ -76,7 +76,7 @@ class _Engine:
         return context
 
     def store_kernels(self) -> None:
-        """Call it once every context has run."""
+        """Caches what TensorRT for RTX has compiled. Call it once every context has run."""
         if self._kernels is not None and (compiled := self._kernels.serialize()) is not None:
             self._cache.get("kernels", self._key, lambda folder: (folder / "runtime.cache").write_bytes(compiled))
 

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 
 from moh_ros.backends.base import Backend, BackendConfig, ModelInputs, ModelOutputs
-from moh_ros.backends.cuda_graphs import text_buckets
 from moh_ros.backends.fp8 import RoundedOps
 from moh_ros.backends.graphs import graph_key
 from moh_ros.backends.reference import TorchBackend
@@ -36,8 +35,8 @@ class ProbeResult(NamedTuple):
 
 
 def prompt_lengths(config: BackendConfig) -> list[int]:
-    """One for each padded length, as each is a graph of its own. All but the last leave padding to be masked."""
-    *shorter, limit = text_buckets(config.model.config.max_prompt_tokens)
+    """Tokens in each probe's prompt: one length for each text bucket. All but the last leave padding to be masked."""
+    *shorter, limit = config.text_buckets
     lengths = [*(bucket - 3 for bucket in shorter), limit]
     return lengths + [limit] * (_MIN_PROBES - len(lengths))
 

@@ -11,18 +11,11 @@ import torch
 from torch import Tensor
 
 from moh_ros.errors import MohError
-from moh_ros.importers.weight_map import (
-    EXPERT,
-    LANGUAGE,
-    TEXT_TABLE,
-    TIED_TEXT_TABLE,
-    UNUSED_EXPERT_HEAD,
-    VISION,
-    WeightMap,
-)
+from moh_ros.importers.metadata import optional_json
+from moh_ros.importers.weight_map import EXPERT, LANGUAGE, TEXT_TABLE, TIED_TABLE, UNUSED_HEAD, VISION, WeightMap
 from moh_ros.model.config import PRESETS, ModelConfig, StackConfig
 from moh_ros.policy.bundle import check_tensors, read_safetensors
-from moh_ros.policy.manifest import MANIFEST_FILE, read_json
+from moh_ros.policy.manifest import MANIFEST_FILE
 from moh_ros.progress import track
 
 WEIGHT_FILES = ("model.safetensors", "model.pt")
@@ -43,28 +36,28 @@ _TENSORS = {
 
 
 class Checkpoint:
-    """The tensors of a weights file, or of the one in a folder, mapped and not read."""
+    """The tensors of a weights file, or of the one in a folder. They are memory-mapped, not loaded."""
 
     def __init__(self, source: Path) -> None:
         found = [source] if source.is_file() else [source / name for name in WEIGHT_FILES if (source / name).is_file()]
         if len(found) != 1:
             raise MohError(_explain_absence(source))
         self.path, self.folder = found[0], found[0].parent
-        self._tensors = {_plain(name): tensor for name, tensor in _read(self.path).items()}
+        self._tensors = {_canonical_name(name): tensor for name, tensor in _read(self.path).items()}
         _check_tensor_names(self._tensors, self.path)
-        self._tensors.pop(UNUSED_EXPERT_HEAD, None)
-        if (tied := self._tensors.pop(TIED_TEXT_TABLE, None)) is not None:
+        self._tensors.pop(UNUSED_HEAD, None)
+        if (tied := self._tensors.pop(TIED_TABLE, None)) is not None:
             self._tensors.setdefault(TEXT_TABLE, tied)
 
     @property
     def kind(self) -> str:
-        """The name of the preset that this checkpoint is a size of."""
+        """pi05, pi0 or pireg, by the names of the tensors."""
         if any(name.startswith("time_mlp_") for name in self._tensors):
             return "pi05"
         return "pi0" if any(name.startswith("action_time_mlp_") for name in self._tensors) else "pireg"
 
     def architecture(self) -> ModelConfig:
-        """All that the tensors tell. The rest is the preset's."""
+        """The preset of this `kind`, with the sizes and the gate that the tensors have."""
         width, _, patch, _ = self._shape(f"{VISION}.embeddings.patch_embedding.weight", 4)
         patches = self._shape(f"{VISION}.embeddings.position_embedding.weight")[0]
         tower = self._stack(f"{VISION}.encoder", "fc1").model_dump() | {"width": width}
@@ -81,7 +74,7 @@ class Checkpoint:
         )
 
     def weights(self, config: ModelConfig) -> Iterator[tuple[str, Tensor]]:
-        """Checks every tensor at once, then yields ours one at a time."""
+        """Checks every tensor's name, shape and type at once, then yields our state dict's items one at a time."""
         weight_map = WeightMap(config)
         check_tensors(self._tensors, weight_map.shapes, self.path)
         for name, tensor in self._tensors.items():
@@ -114,9 +107,7 @@ def check_folder(folder: Path) -> None:
         raise MohError(f"{folder} holds a PEFT adapter; merge it into its base model, and import that")
     if (folder / MANIFEST_FILE).is_file() and any(folder.glob("weights-*.safetensors")):
         raise MohError(f"{folder} is a model bundle already, which every command takes as it is")
-    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else None
-    if not isinstance(config, dict):
-        return
+    config = optional_json(folder / "config.json")
     name = config.get("type") or ("architectures" in config and config.get("model_type"))
     if isinstance(name, str) and name not in ("pi0", "pi05"):
         raise _refusal(folder, name)
@@ -139,8 +130,8 @@ def _refusal(source: Path, model: str) -> MohError:
     )
 
 
-def _plain(name: str) -> str:
-    """LeRobot's policy, DDP and torch.compile each add a prefix, and newer transformers leave a level out."""
+def _canonical_name(name: str) -> str:
+    """Less the prefixes of LeRobot, DDP and torch.compile, and with the level that newer transformers leave out."""
     name = re.sub(r"^((model|module|_orig_mod)\.)+", "", name)
     return re.sub(r"\.vision_tower\.(?!vision_model\.)", ".vision_tower.vision_model.", name)
 

@@ -85,7 +85,7 @@ def _weights_size(repository: str, revision: str, inside: PurePosixPath) -> int:
 
 
 def _check_room(size: int, *folders: Path) -> None:
-    """Each of `folders`, which need not exist yet, is to take `size` bytes."""
+    """Refuses unless each of `folders`, which need not exist yet, can take `size` more bytes."""
     places = [next(path for path in (folder, *folder.absolute().parents) if path.exists()) for folder in folders]
     for place in places:
         needed = size * sum(other.stat().st_dev == place.stat().st_dev for other in places)
@@ -96,7 +96,7 @@ def _check_room(size: int, *folders: Path) -> None:
 
 
 def fetch_tokenizer() -> Path:
-    """Once; it is kept in the user's cache."""
+    """The path of PaliGemma's tokenizer in the user's cache, where it is downloaded if need be."""
     path = user_cache() / "paligemma_tokenizer.model"
     with suppress(MohError):  # A copy that is missing or damaged is fetched again.
         read_tokenizer(path)

@@ -20,7 +20,7 @@ def read_embodiment(options: ImportOptions, own_names: Sequence[str]) -> tuple[E
     arm = (options.rate, options.action_space, options.joints, options.state_joints, options.units)
     if all(value is None for value in arm):
         return None, []
-    given = options.joints or tuple(map(_plain, own_names)) or None
+    given = options.joints or tuple(map(_strip_affixes, own_names)) or None
     parts = {"--rate": options.rate, "--action-space": options.action_space, "--joints": given}
     if (missing := [flag for flag, value in parts.items() if value is None]) or given is None:
         raise MohError(f"{', '.join(parts)} go together; {' and '.join(missing)} is missing")
@@ -45,7 +45,7 @@ def read_embodiment(options: ImportOptions, own_names: Sequence[str]) -> tuple[E
 
 
 def _in_own_order(given: tuple[str, ...], own_names: Sequence[str]) -> tuple[str, ...]:
-    """Names that match none of the checkpoint's rename its joints one by one, if all the others are in their places."""
+    """`given`, in the checkpoint's order. A name that matches none keeps its place, or takes the one left over."""
     theirs = ",".join(own_names)
     if len(given) != len(own_names):
         raise MohError(f"--joints names {len(given)} joints, but the checkpoint has {len(own_names)}: {theirs}")
@@ -68,10 +68,10 @@ def _place(joint: str, own_names: Sequence[str]) -> int | None:
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+|\d+", _plain(name).lower())) - {"joint"}
+    return set(re.findall(r"[^\W\d_]+|\d+", _strip_affixes(name).lower())) - {"joint"}
 
 
-def _plain(name: str) -> str:
+def _strip_affixes(name: str) -> str:
     return re.sub(r"^main_|\.(pos|vel)$", "", name)
 
 

@@ -10,15 +10,8 @@ from pydantic import ConfigDict, Field, PositiveInt
 from torch import Tensor
 
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.importers.lerobot_processors import (
-    ACTION,
-    RELATIVE_STEPS,
-    STATE,
-    STATE_PROMPT_STEP,
-    Feature,
-    ProcessorPipeline,
-)
-from moh_ros.importers.metadata import CheckpointMetadata, ExternalSchema, ImportOptions, NormStatistics
+from moh_ros.importers.lerobot_processors import ACTION, RELATIVE_STEPS, STATE, STATE_PROMPT_STEP, Feature, Pipeline
+from moh_ros.importers.metadata import CheckpointMetadata, ExternalSchema, ImportOptions, NormStatistics, optional_json
 from moh_ros.model.config import ModelConfig
 from moh_ros.policy.manifest import read_json
 
@@ -32,21 +25,14 @@ _WITHOUT_EFFECT = (
     *("normalization_mapping", "relative_exclude_joints"),  # The processors tell, and they are what ran.
     *("n_obs_steps", "empty_cameras", "memory_"),  # Unread, masked, or of a memory that is off.
     *("n_action_steps", "rtc_"),  # How much of a chunk is executed, and how it joins the last: the executor's job.
-    *(
-        "optimizer_",
-        "scheduler_",
-        "time_sampling_",
-        "freeze_",
-        "train_expert_only",
-        "gradient_",
-        "use_peft",
-    ),  # Training.
+    *("optimizer_", "scheduler_", "gradient_", "time_sampling_"),  # How it was trained,
+    *("freeze_", "train_expert_only", "use_peft"),  # and which weights.
     *("device", "use_amp", "compile_"),  # Speed.
     *("push_to_hub", "repo_id", "private", "tags", "license", "pretrained_", "trust_remote_code"),  # The Hub.
 )
 
 
-class _Config(ExternalSchema):
+class _LeRobotConfig(ExternalSchema):
     model_config = ConfigDict(extra="allow")
 
     type: Literal["pi0", "pi05"]
@@ -68,8 +54,7 @@ class _Config(ExternalSchema):
 
 
 def is_lerobot(folder: Path) -> bool:
-    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else None
-    return isinstance(config, dict) and "input_features" in config
+    return "input_features" in optional_json(folder / "config.json")
 
 
 def model_kind(folder: Path) -> str | None:
@@ -78,13 +63,13 @@ def model_kind(folder: Path) -> str | None:
 
 
 def read_lerobot(folder: Path, kind: str, architecture: ModelConfig, options: ImportOptions) -> CheckpointMetadata:
-    """`kind` and `architecture` are those of the tensors.
+    """The settings in a checkpoint's `folder`. `kind` and `architecture` are those of its tensors.
 
     Training leaves statistics. A folder without any, such as lerobot/pi05_base, holds weights that openpi trained, and
-    so gets none of LeRobot's own ways with pictures and prompts.
+    so gets none of LeRobot's own handling of images and prompts.
     """
     config = _read_config(folder)
-    before, after = (ProcessorPipeline(folder / f"policy_{stage}processor.json") for stage in ("pre", "post"))
+    before, after = (Pipeline(folder / f"policy_{stage}processor.json") for stage in ("pre", "post"))
     if (config.type, False) != (kind, architecture.gate):
         found = f"{kind}{' with a gate' * architecture.gate}"
         raise MohError(f"{folder / 'config.json'} describes {config.type}, but the weights are those of {found}")
@@ -135,11 +120,11 @@ def with_halved_input(weights: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[s
         yield name, tensor
 
 
-def _read_config(folder: Path) -> _Config:
-    return _Config.parse(read_json(folder / "config.json"), folder / "config.json")
+def _read_config(folder: Path) -> _LeRobotConfig:
+    return _LeRobotConfig.parse(read_json(folder / "config.json"), folder / "config.json")
 
 
-def _find_tokenizer(folder: Path, config: _Config, before: ProcessorPipeline) -> Path | None:
+def _find_tokenizer(folder: Path, config: _LeRobotConfig, before: Pipeline) -> Path | None:
     """The SentencePiece model that was saved with the checkpoint, or None for PaliGemma's."""
     step = before.settings("tokenizer_processor").tokenizer_name
     if step == "tokenizer" and (saved := folder / step / "tokenizer.model").is_file():
@@ -151,12 +136,12 @@ def _find_tokenizer(folder: Path, config: _Config, before: ProcessorPipeline) ->
     return None
 
 
-def _dims(config: _Config, feature: str) -> int:
+def _dims(config: _LeRobotConfig, feature: str) -> int:
     features = (config.input_features or {}) | (config.output_features or {})
     return features[feature].shape[0] if feature in features else config.max_state_dim
 
 
-def _statistics(config: _Config, before: ProcessorPipeline, after: ProcessorPipeline) -> NormStatistics | None:
+def _statistics(config: _LeRobotConfig, before: Pipeline, after: Pipeline) -> NormStatistics | None:
     if not before.statistics and not after.statistics:
         return None
     actions = after.feature(ACTION, _dims(config, ACTION))
@@ -168,24 +153,23 @@ def _statistics(config: _Config, before: ProcessorPipeline, after: ProcessorPipe
     return NormStatistics(after.path, before.feature(STATE, _dims(config, STATE)), actions)
 
 
-def _action_names(config: _Config, before: ProcessorPipeline, dims: int) -> tuple[str, ...]:
-    """A dataset whose names are nested or missing leaves something that is no name for each action."""
+def _action_names(config: _LeRobotConfig, before: Pipeline, dims: int) -> tuple[str, ...]:
+    """A name for each of the `dims` actions. Empty if the dataset's names were nested or missing."""
     lists = (config.action_feature_names, before.settings(*RELATIVE_STEPS).action_names)
     return next((tuple(map(str, names)) for names in lists if names and len(names) == dims), ())
 
 
-def _find_release(folder: Path, config: _Config) -> tuple[str, tuple[str, ...]]:
-    """No file names it, but 0.5.0 and 0.5.1 each added a setting."""
-    path = folder / "train_config.json"
-    training = read_json(path) if path.is_file() else None
-    new = config.use_relative_actions is not None or (isinstance(training, dict) and "cudnn_deterministic" in training)
+def _find_release(folder: Path, config: _LeRobotConfig) -> tuple[str, tuple[str, ...]]:
+    """One of `RELEASES`, and a note on it. No file names the release, but 0.5.0 and 0.5.1 each added a setting."""
+    training = optional_json(folder / "train_config.json")
+    new = config.use_relative_actions is not None or "cudnn_deterministic" in training
     known = "Found" if new or training else "Assumed"
     name = "0.5 or later" if new else "0.4"
     return RELEASES[new], (f"{known} that LeRobot {name} trained it (set it with --lerobot {' or '.join(RELEASES)})",)
 
 
-def _cameras(config: _Config, pipeline: ProcessorPipeline) -> tuple[str, ...]:
-    """In the model's order, by the dataset's names, less the slots that the dataset did not fill."""
+def _cameras(config: _LeRobotConfig, pipeline: Pipeline) -> tuple[str, ...]:
+    """The dataset's names for the cameras, in the model's order, less the slots that it did not fill."""
     origins = {new: old for old, new in pipeline.settings("rename_observations_processor").rename_map.items()}
     slots = [key for key, feature in (config.input_features or {}).items() if feature.type == "VISUAL"]
     seen = {key.rpartition(".")[0] for key in pipeline.statistics} | set(origins)
@@ -193,7 +177,7 @@ def _cameras(config: _Config, pipeline: ProcessorPipeline) -> tuple[str, ...]:
     return tuple(origins.get(key, key).removeprefix(IMAGES).removeprefix("observation.") for key in filled)
 
 
-def _delta_dims(config: _Config, before: ProcessorPipeline, dims: int) -> tuple[int, ...]:
+def _delta_dims(config: _LeRobotConfig, before: Pipeline, dims: int) -> tuple[int, ...]:
     settings = before.settings(*RELATIVE_STEPS)
     if config.use_relative_actions and not settings.enabled:
         raise MohError(

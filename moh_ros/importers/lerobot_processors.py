@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, PositiveInt
 
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.importers.metadata import DEVIATIONS_TO_Q99, ExternalSchema, FeatureStatistics, RangeKind
+from moh_ros.importers.metadata import ExternalSchema, FeatureStatistics, ValueRange, estimated_range
 from moh_ros.policy.bundle import read_safetensors
 from moh_ros.policy.manifest import Scaling, read_json
 
@@ -44,7 +44,7 @@ class Feature(ExternalSchema):
 
 
 class StepSettings(ExternalSchema):
-    """Those that we read, of any step."""
+    """The settings that we read, of any step."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -71,8 +71,8 @@ class _Steps(ExternalSchema):
     steps: list[_Step]
 
 
-class ProcessorPipeline:
-    """Refuses, by name, what the bundle could not reproduce."""
+class Pipeline:
+    """The steps in the JSON file at `path`, and their statistics. Refuses what a bundle could not reproduce."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
@@ -91,14 +91,14 @@ class ProcessorPipeline:
             raise MohError(f"{path} normalises images by statistics, which cannot be imported")
 
     def settings(self, *names: str) -> StepSettings:
-        """Those of the first of these steps that the pipeline has, or else the defaults."""
+        """The settings of the first of these steps that the pipeline has, or else the defaults."""
         return self._step(*names).config
 
     def has_statistics(self, feature: str) -> bool:
         return any(key.rpartition(".")[0] == feature for key in self.statistics)
 
     def feature(self, name: str, dims: int) -> FeatureStatistics:
-        """The statistics give the number of dimensions. `dims` may be that of the model that was fine-tuned."""
+        """How the feature `name` is normalised. `dims`, which may be a base model's, counts only without statistics."""
         mode, source, eps = self._mode(name), f"{self.path}: {name}", self._normalizer.config.eps
         if mode == "IDENTITY":
             low, high, kind = self._range(name) or (-np.ones(dims), np.ones(dims), "estimated")
@@ -115,7 +115,7 @@ class ProcessorPipeline:
         return FeatureStatistics(Scaling.of(centre, scale, source), *seen)
 
     def _mode(self, name: str) -> str:
-        """An action is always normalised, but an observation only if the step lists it."""
+        """A key of `MODES`, or IDENTITY. Actions are always normalised, an observation only if the step lists it."""
         settings, kind = self._normalizer.config, "ACTION"
         if name != ACTION:
             lists = (settings.features, settings.normalize_observation_keys)
@@ -130,11 +130,11 @@ class ProcessorPipeline:
             return None
         return first.double().numpy(), second.double().numpy()
 
-    def _range(self, name: str) -> tuple[NDArray[np.float64], NDArray[np.float64], RangeKind] | None:
-        """From the first of `MODES` that there are statistics for."""
+    def _range(self, name: str) -> ValueRange | None:
+        """The feature's low and high (D,) in training, from the first of `MODES` that there are statistics for."""
         for mode in MODES:
             if (pair := self._pair(name, mode)) and mode == "MEAN_STD":
-                return pair[0] - DEVIATIONS_TO_Q99 * pair[1], pair[0] + DEVIATIONS_TO_Q99 * pair[1], "estimated"
+                return estimated_range(*pair)
             if pair:
                 return *pair, "extremes" if mode == "MIN_MAX" else "quantiles"
         return None

@@ -33,7 +33,7 @@ class ManifestBuilder:
     def __init__(self, folder: Path, kind: str, config: ModelConfig, options: ImportOptions) -> None:
         self._folder, self._kind, self._config, self._options = folder, kind, config, options
         preset = preset_metadata(options.preset, kind, config.gate)
-        self._is_lerobot = lerobot.is_lerobot(folder)
+        self._preset, self._is_lerobot = PRESETS.get(options.preset or ""), lerobot.is_lerobot(folder)
         if self._is_lerobot:
             # It takes a preset only for weights that came from openpi, whose settings it then gives wrongly.
             self._own = lerobot.read_lerobot(folder, kind, config, options)
@@ -87,33 +87,27 @@ class ManifestBuilder:
         return Manifest.parse(fields, "import options")
 
     def _source(self, name: str) -> CheckpointMetadata | None:
-        return next((metadata for metadata in self._sources if name in metadata.options), None)
+        return next((origin for origin in self._sources if name in origin.options), None)
 
     def _resolve(self, name: str, usual: object) -> Any:
         if (given := getattr(self._options, name)) is not None:
             return given
-        metadata = self._source(name)
-        value, flag = metadata.options[name] if metadata else usual, name.replace("_", "-")
+        origin = self._source(name)
+        value, flag = origin.options[name] if origin else usual, name.replace("_", "-")
         what, how = f"{flag.replace('-', ' ')}: {_text(value)}", f"--{'[no-]' * isinstance(value, bool)}{flag}"
-        self.notes.append(
-            f"Took {what} (from {metadata.source})" if metadata else f"Assumed {what} (set it with {how})"
-        )
+        self.notes.append(f"Took {what} (from {origin.source})" if origin else f"Assumed {what} (set it with {how})")
         return value
 
     def _camera_slots(self) -> tuple[str, ...]:
-        """`--cameras` gives known slots other names, each by what it is. Only a base model's number may change."""
-        slots, metadata = self._resolve("cameras", ()), self._source("cameras")
+        """The camera in each slot. `--cameras` renames known slots by meaning; only a base model's count may change."""
+        slots, origin = self._resolve("cameras", ()), self._source("cameras")
         names = [name for name in slots if name != EMPTY_SLOT]
         if not names:
             raise MohError("give --cameras, with their names in the model's order, or a --preset")
-        if (
-            metadata is None
-            or self._options.cameras is None
-            or not isinstance(known := metadata.options["cameras"], tuple)
-        ):
+        if origin is None or self._options.cameras is None or not isinstance(known := origin.options["cameras"], tuple):
             return slots
-        if len(names) != len(known) and (self._options.preset in PRESETS or self._own.statistics):
-            raise MohError(f"--cameras must rename {','.join(known)}, as in {metadata.source}")
+        if len(names) != len(known) and (self._preset or self._own.statistics):
+            raise MohError(f"--cameras must rename {','.join(known)}, as in {origin.source}")
         ordered = order_cameras(known, names)
         self.notes.append(f"Took cameras: {_text(ordered)}, in the order of the slots {_text(known)}")
         remaining = iter(ordered)
@@ -129,7 +123,7 @@ class ManifestBuilder:
                 )
             self.notes.append("Without statistics, the bundle is of use only to `moh train --init`")
             return None
-        robot = PRESETS[options.preset].robot if options.preset in PRESETS else None
+        robot = self._preset.robot if self._preset else None
         path = options.stats or openpi.find_statistics(self._folder, robot.asset if robot else None)
         named = robot.dims if robot else (len(embodiment.state), len(embodiment.actions)) if embodiment else (0, 0)
         statistics = openpi.read_statistics(path, self._kind == "pi05", size, named)
@@ -139,12 +133,11 @@ class ManifestBuilder:
         return statistics
 
     def _delta_dims(self, statistics: NormStatistics | None, embodiment: Embodiment | None) -> tuple[int, ...]:
-        """Relative actions taken as absolute would send an arm to its zero pose, so for one nothing is assumed."""
-        given, metadata = self._options.delta_dims, self._source("delta_dims")
+        """The relative actions. Taken as absolute, they would send an arm to zero, so for an arm none is assumed."""
+        given, origin = self._options.delta_dims, self._source("delta_dims")
         if statistics is None:
             return self._resolve("delta_dims", ())
-        preset = PRESETS.get(self._options.preset or "")
-        if preset and preset.robot.commands_offsets and given is None:
+        if (preset := self._preset) and preset.robot.commands_offsets and given is None:
             check_offset_statistics(statistics, preset.delta_dims, f"preset {self._options.preset}")
         if embodiment is None or any(action.quantity == "cartesian" for action in embodiment.actions):
             return self._resolve("delta_dims", ())
@@ -154,7 +147,7 @@ class ManifestBuilder:
             if inferred is not None and set(inferred) != set(given):
                 self.notes.append(f"Warning: the statistics look as if --delta-dims were {_text(inferred)}")
             return given
-        if metadata is None:
+        if origin is None:
             if inferred is None:
                 raise MohError(
                     f"{statistics.source} does not tell whether the actions are relative to the state; {advice}"
@@ -164,7 +157,7 @@ class ManifestBuilder:
         stated = self._resolve("delta_dims", ())
         if missed := tuple(dim for dim in inferred or () if dim not in stated):
             raise MohError(
-                f"by {metadata.source}, actions {_text(missed)} are absolute, but their statistics are centred on zero "
+                f"by {origin.source}, actions {_text(missed)} are absolute, but their statistics are centred on zero "
                 f"as those of relative ones are; {advice}"
             )
         return stated
@@ -192,5 +185,5 @@ def _text(value: object) -> object:
 
 
 def _expert_position(config: ModelConfig, camera_slots: int) -> int | None:
-    """The MoH authors' code counts the prefix's padding too; openpi's does not."""
+    """The first action token's position: after the padded prefix in the MoH authors' code, and None in openpi's."""
     return config.vision.tokens * camera_slots + config.max_prompt_tokens if config.gate else None

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
-from moh_ros.policy.manifest import Scaling
+from moh_ros.policy.manifest import Scaling, read_json
 from moh_ros.schema import Record
 
 EMPTY_SLOT = "-"
-DEVIATIONS_TO_Q99 = 2.33  # Of a normal distribution.
 RangeKind = Literal["extremes", "quantiles", "estimated"]  # The last from the mean and the deviation.
+ValueRange = tuple[NDArray[np.float64], NDArray[np.float64], RangeKind]  # Low and high, (D,).
 
 
 @dataclass(frozen=True)
 class ImportOptions:
-    """None means: take it from the checkpoint's files or the preset, or else assume the usual, and say so."""
+    """The options of `moh import`. For None, the checkpoint's files or the preset decide, or else a default."""
 
     tokenizer: Path | None = None
     cameras: tuple[str, ...] | None = None  # In the model's order; EMPTY_SLOT for one that was always masked.
@@ -71,3 +71,14 @@ class CheckpointMetadata:
     action_names: tuple[str, ...] = ()
     tokenizer: Path | None = None
     notes: tuple[str, ...] = ()
+
+
+def estimated_range(mean: NDArray[np.float64], std: NDArray[np.float64]) -> ValueRange:
+    """From the 1st to the 99th percentile of a normal distribution."""
+    return mean - 2.33 * std, mean + 2.33 * std, "estimated"
+
+
+def optional_json(path: Path) -> dict[str, object]:
+    """The object in a JSON file. Empty if there is no such file, or it holds something else."""
+    content = read_json(path) if path.is_file() else None
+    return content if isinstance(content, dict) else {}

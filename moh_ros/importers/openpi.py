@@ -7,11 +7,11 @@ from pydantic import PositiveInt
 
 from moh_ros.errors import MohError
 from moh_ros.importers.metadata import (
-    DEVIATIONS_TO_Q99,
     CheckpointMetadata,
     ExternalSchema,
     FeatureStatistics,
     NormStatistics,
+    estimated_range,
 )
 from moh_ros.policy.manifest import Scaling, read_json
 
@@ -43,8 +43,7 @@ class _Statistics(ExternalSchema):
         scaling = Scaling.of(centre[:dims], scale[:dims], source)
         if self.q01 and self.q99 and len(self.q01) == len(self.q99) == len(first):
             return FeatureStatistics(scaling, np.array(self.q01[:dims]), np.array(self.q99[:dims]), "quantiles")
-        reach = DEVIATIONS_TO_Q99 * second
-        return FeatureStatistics(scaling, (first - reach)[:dims], (first + reach)[:dims], "estimated")
+        return FeatureStatistics(scaling, *estimated_range(first[:dims], second[:dims]))
 
 
 class _NormStats(ExternalSchema):
@@ -57,7 +56,7 @@ class _StatisticsFile(ExternalSchema):
 
 
 def read_conversion(path: Path, gate: bool) -> CheckpointMetadata:
-    """Only openpi's converter from JAX writes a config.json. A model with a gate has been trained since."""
+    """The settings in the config.json of openpi's JAX converter. Ignored with a gate, which was trained later."""
     config = _Conversion.parse(read_json(path), path) if path.is_file() and not gate else _Conversion()
     horizons = {"horizons": (config.action_horizon,)} if config.action_horizon else {}
     return CheckpointMetadata(str(path), horizons | ({"rope": "exact"} if config.paligemma_variant else {}))

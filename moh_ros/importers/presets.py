@@ -70,7 +70,7 @@ def check_preset(name: str | None) -> None:
 
 
 def preset_metadata(name: str | None, kind: str, gate: bool) -> CheckpointMetadata:
-    """Refuses a preset that is for another kind of model."""
+    """The settings of the preset `name`, if any. Refuses one that is for another `kind` of model."""
     source = f"preset {name}"
     if name not in PRESETS:
         return CheckpointMetadata(source, {"cameras": BASE_CAMERAS} if name == BASE else {})

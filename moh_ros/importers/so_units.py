@@ -47,7 +47,7 @@ def find_units(
 
 
 def _tell_by_range(ranges: np.ndarray, bent: np.ndarray, exact: bool) -> Literal["legacy", "degrees", "normalized", ""]:
-    """Takes (joints, 2) of all the arm's joints, and of those that the legacy units count from the outstretched arm."""
+    """The units that fit `ranges` (joints, 2), or none. `bent` has the rows that the legacy units offset by 90°."""
     peak, may_be_legacy = np.abs(ranges).max(), bent.min() > -30
     if may_be_legacy and bent.max() > so_arm.MAX_DEGREES:
         return "legacy"

@@ -14,21 +14,21 @@ VISION = f"{VLM}.model.vision_tower.vision_model"
 LANGUAGE = f"{VLM}.model.language_model"
 EXPERT = "paligemma_with_expert.gemma_expert.model"
 TEXT_TABLE = f"{LANGUAGE}.embed_tokens.weight"
-TIED_TEXT_TABLE = f"{VLM}.lm_head.weight"
-UNUSED_EXPERT_HEAD = "paligemma_with_expert.gemma_expert.lm_head.weight"
+TIED_TABLE = f"{VLM}.lm_head.weight"
+UNUSED_HEAD = "paligemma_with_expert.gemma_expert.lm_head.weight"
 
 Shape = tuple[int, ...]
 Join = Callable[[list[Tensor]], Tensor]
 
 
 class WeightSource(NamedTuple):
-    """One of our tensors: the checkpoint's that it is made of, with their shapes, and how they join."""
+    """The checkpoint's tensors that make one of ours: their shapes by name, and the function that joins them."""
 
     parts: Mapping[str, Shape]
     join: Join
 
 
-def _rows(parts: list[Tensor]) -> Tensor:
+def _concatenate(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
@@ -49,7 +49,7 @@ class WeightMap:
         self._gemma(config)
         self._heads(config)
 
-    def _add(self, ours: str, parts: Mapping[str, Shape], join: Join = _rows) -> None:
+    def _add(self, ours: str, parts: Mapping[str, Shape], join: Join = _concatenate) -> None:
         self.shapes.update(parts)
         if ours in self._ours:  # Else it belongs to the backbone's last layer, whose output nothing reads.
             self.used[ours] = WeightSource(parts, join)

@@ -53,12 +53,12 @@ class Packing(nn.Module):
             self.register_buffer(name, table, persistent=False)
 
     def by_step(self, tokens: Tensor) -> Tensor:
-        """(B, T, C) to (B, H, N, C)."""
+        """Unpacks `tokens` (B, T, C) by step and horizon, to (B, H, N, C)."""
         return tokens.index_select(1, self.slots.flatten()).unflatten(1, self.slots.shape)
 
 
 class AttentionContext(NamedTuple):
-    """What attention needs to know of T tokens. The same for every layer and denoising step."""
+    """The positions and the mask of T tokens. The same for every layer and denoising step."""
 
     cos: Tensor  # (B or 1, T, head_dim / 2)
     sin: Tensor
@@ -72,7 +72,7 @@ class AttentionContext(NamedTuple):
 
 
 class RotaryEmbedding(nn.Module):
-    """Makes the spans of the prefix and of the action tokens."""
+    """Holds RoPE's frequencies, and makes the attention contexts of the prefix and of the action tokens."""
 
     frequencies: Tensor
 
@@ -85,6 +85,7 @@ class RotaryEmbedding(nn.Module):
         self.register_buffer("frequencies", frequencies, persistent=False)
 
     def prefix_context(self, size: int, length: Tensor) -> AttentionContext:
+        """For `size` tokens, of which the first `length` (B,) are real."""
         positions = torch.arange(size, device=length.device)[None]
         return self._context(positions, length, None, (positions < length[:, None])[:, None])
 

@@ -33,7 +33,7 @@ class SigLipConfig(StackConfig):
 
 
 class ConvStemConfig(Record):
-    """A small vision encoder: each entry of `channels` is one convolution that halves the picture."""
+    """A small vision encoder: each entry of `channels` is one convolution that halves the image."""
 
     kind: Literal["conv"] = "conv"
     image_size: PositiveInt = 64

@@ -33,7 +33,7 @@ class Layer(nn.Module):
         context: AttentionContext | None,
         cache: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Takes the stream `x` and its first norm `h`. Returns both for the next layer, and the keys and values."""
+        """From the residual `x` and its norm `h`, (B, T, W), to both for the next layer, and the keys and values."""
         if context is None:
             attended, keys_values = ops.attend_patches(h, self.qkv, self.heads), None
         else:
@@ -66,7 +66,7 @@ class Stack(nn.Module):
         cache: Sequence[Tensor] | None = None,
         modulation: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
-        """Returns the normalised output, and each layer's keys and values."""
+        """From `x` (B, T, W) to the normalised output, and each layer's keys and values (B, T, 2 * head_dim)."""
         norms = self._norms(modulation)
         h = ops.normalize(x, norms[0], next((m for m in self.modules() if isinstance(m, Linear)), None))
         written = []

@@ -44,7 +44,7 @@ def moh_loss(
 
 
 def _imbalance(weights: Tensor, active: Tensor) -> Tensor:
-    """The squared coefficient of variation of the horizons' use, over each interval that several of them share."""
+    """The balance loss: the squared coefficient of variation of `weights` (H, N), in each interval between horizons."""
     interval = (active[:, :-1].int().diff(dim=1, prepend=torch.zeros_like(active[:, :1]).int())).T.float()
     use = (interval[..., None] * weights).sum(1) / interval.sum(1, keepdim=True)
     present = torch.ones_like(use).triu()

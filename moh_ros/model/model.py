@@ -24,6 +24,8 @@ SHORTEST_PERIOD, LONGEST_PERIOD = 0.004, 4.0
 
 
 class SigLip(nn.Module):
+    """PaliGemma's vision tower: `pixels` (B, cameras, S, S, 3) in [-1, 1] to image tokens (B, tokens, W)."""
+
     def __init__(self, config: SigLipConfig, out_width: int) -> None:
         super().__init__()
         self.patch_size = config.patch_size
@@ -40,7 +42,7 @@ class SigLip(nn.Module):
 
 
 class ConvStem(nn.Module):
-    """Learns to see from a few hundred demonstrations, which plain patches do not."""
+    """A small encoder in place of `SigLip`. Unlike plain patches, it learns from a few hundred demonstrations."""
 
     def __init__(self, config: ConvStemConfig, out_width: int) -> None:
         super().__init__()
@@ -73,6 +75,8 @@ class Prefix(NamedTuple):
 
 
 class Backbone(nn.Module):
+    """The vision-language model. It runs once a chunk, and gives the `Prefix`."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         vision, size = config.vision, config.backbone
@@ -92,6 +96,8 @@ class Backbone(nn.Module):
 
 
 class TimeEmbedding(nn.Module):
+    """What the expert is told of flow time. It depends on no observation, so inference computes it once."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.width = width = config.expert.width
@@ -112,6 +118,8 @@ class TimeEmbedding(nn.Module):
 
 
 class ActionExpert(nn.Module):
+    """The action transformer: every horizon in one packed sequence, over the cached prefix."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config

@@ -21,7 +21,7 @@ class Linear(nn.Linear):
 
 
 def learned_table(*shape: int, deviation: float) -> nn.Parameter:
-    """A table with random first values. On the meta device, `randn` would cost over a second of imports."""
+    """A uniformly random parameter. On the meta device, `randn` would cost over a second of imports."""
     return nn.Parameter(torch.empty(shape).uniform_(-(3**0.5) * deviation, 3**0.5 * deviation))
 
 
@@ -30,7 +30,7 @@ class Norm(NamedTuple):
 
     gain: Tensor
     shift: Tensor | None = None
-    gate: Tensor | None = None  # Scales the branch that reads this norm, as it rejoins the residual stream.
+    gate: Tensor | None = None  # Scales the branch that reads this norm, before it is added to the residual.
     centred: bool = False
 
 
@@ -46,21 +46,21 @@ class Ops:
     """The reference operations. The residual stream `x` is float32; `h` is its normalised form, (B, T, W)."""
 
     def linear(self, h: Tensor, linear: Linear) -> Tensor:
-        """Every large matrix product goes through here."""
+        """Every large GEMM goes through here."""
         return linear(h)
 
     def embed(self, x: Tensor, linear: Linear) -> Tensor:
-        """A small product that makes the expert's tokens, in float32."""
+        """A small GEMM that makes the expert's tokens, in float32."""
         return linear(x)
 
     def normalize(self, x: Tensor, norm: Norm, consumer: Linear | None = None) -> Tensor:
-        """`consumer` is the product that takes the result, for operations that prepare its input."""
+        """Applies `norm`. The kernels write the result in the type of its `consumer`, the next linear layer."""
         width = x.shape[-1:]
         plain = F.layer_norm(x, width, eps=NORM_EPSILON) if norm.centred else F.rms_norm(x, width, eps=NORM_EPSILON)
         return plain * norm.gain if norm.shift is None else plain * norm.gain + norm.shift
 
     def qkv_rope(self, h: Tensor, qkv: Linear, context: AttentionContext) -> Tensor:
-        """Any query heads, the key and the value, side by side, with RoPE on all but the value."""
+        """Projects `h` to any query heads, the key and the value, side by side, with RoPE on all but the value."""
         heads = self.linear(h, qkv).unflatten(-1, (-1, context.head_dim))
         first, second = heads[:, :, :-1].chunk(2, -1)
         cos, sin = context.cos[:, :, None], context.sin[:, :, None]
@@ -82,7 +82,7 @@ class Ops:
         return F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
 
     def mlp_up(self, h: Tensor, up: Linear, gated: bool) -> Tensor:
-        """The first half of the MLP: GeGLU if `gated`, else GELU."""
+        """The first half of the MLP, to (B, T, mlp_width): GeGLU if `gated`, else GELU."""
         wide = self.linear(h, up)
         if not gated:
             return F.gelu(wide, approximate="tanh")
@@ -92,7 +92,7 @@ class Ops:
     def add_and_norm(
         self, x: Tensor, branch: Tensor, down: Linear, gate: Tensor | None, norm: Norm
     ) -> tuple[Tensor, Tensor]:
-        """Adds a branch's last product to the residual stream. Returns the stream, and its next `norm`."""
+        """Adds `down(branch)`, times any `gate`, to the residual `x`. Returns the sum, and its `norm`."""
         update = self.linear(branch, down)
         x = x + (update if gate is None else update * gate)
         return x, self.normalize(x, norm)

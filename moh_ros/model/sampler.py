@@ -11,7 +11,7 @@ from moh_ros.model.ops import Linear, Mixture, Ops
 
 
 class Sampler(nn.Module):
-    """Shares a model's weights, less those that inference can leave behind: the text table and all of flow time's."""
+    """Runs a model for inference. It shares the weights, less the text table and the time embedding's layers."""
 
     time_embeddings: Tensor | None
 
@@ -40,6 +40,7 @@ class Sampler(nn.Module):
         return self.backbone(self.ops, pixels, text, text_length)
 
     def actions(self, prefix: Prefix, state: Tensor, noise: Tensor) -> Mixture:
+        """Denoises `noise` (B, H, A), given `state` (B, A). A regression head takes one pass, and ignores the noise."""
         context = self.backbone.rope.action_context(prefix.context, self.expert.packing)
         if self.time_embeddings is None:
             return self.step(prefix.cache, context, state, noise)

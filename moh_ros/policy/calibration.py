@@ -20,7 +20,7 @@ _ADVICE = "`moh export MODEL --precision fp8 --data BAG` makes them"
 class Calibration(Record):
     format_version: Literal[1] = 1
     weights: str  # The digest of the weights that were measured.
-    input_ranges: dict[str, PositiveFloat]  # Where each FP8 product's input saturates, by module name.
+    input_ranges: dict[str, PositiveFloat]  # Where each FP8 GEMM's input saturates, by module name.
 
 
 def read_input_ranges(bundle: Bundle) -> dict[str, float]:
@@ -31,7 +31,7 @@ def read_input_ranges(bundle: Bundle) -> dict[str, float]:
     if calibration.weights != weights_digest(bundle.model):
         raise MohError(f"the FP8 scales in {path} were measured on other weights; {_ADVICE} again")
     if odd := calibration.input_ranges.keys() ^ fp8_linears(bundle.model).keys():
-        raise MohError(f"the FP8 scales in {path} differ from the model's products at {min(odd)}; {_ADVICE} again")
+        raise MohError(f"the FP8 scales in {path} differ from the model's linear layers at {min(odd)}; {_ADVICE} again")
     return calibration.input_ranges
 
 

@@ -106,7 +106,7 @@ class StandInConfig:
 class StandInEngine:
     def __init__(self, graph, allocated):
         import onnx
-        from onnx.reference import ReferenceEvaluator  # Unlike ONNX Runtime on a CPU, it has bfloat16 products.
+        from onnx.reference import ReferenceEvaluator  # Unlike ONNX Runtime on a CPU, it has bfloat16 GEMMs.
 
         model = onnx.load(graph)
         self.evaluator, self.allocated, self.contexts = ReferenceEvaluator(model), allocated, []

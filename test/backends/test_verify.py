@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from moh_ros import MohError
-from moh_ros.backends.cuda_graphs import text_buckets
 from moh_ros.backends.fp8 import RoundedOps, measure_input_ranges
 from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import probe, verify_backend
@@ -37,7 +36,7 @@ def rounding_backend(case, inputs=lambda x: x, outputs=lambda x: x, attend=None)
 
 
 def test_rounding_alone_passes_and_every_padded_length_is_tried(case):
-    lengths, buckets = [], text_buckets(200)
+    lengths, buckets = [], case[0].text_buckets
     verify_backend(rounding_backend(case, lambda inputs: lengths.append(len(inputs.tokens)) or inputs), case[0])
     assert {min(bucket for bucket in buckets if bucket >= length) for length in lengths} == set(buckets)
 

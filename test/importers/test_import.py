@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from moh_ros import MohError, load_policy
 from moh_ros.cli.main import build_app
-from moh_ros.importers.weight_map import EXPERT, LANGUAGE, TEXT_TABLE, TIED_TEXT_TABLE, VISION
+from moh_ros.importers.weight_map import EXPERT, LANGUAGE, TEXT_TABLE, TIED_TABLE, VISION
 from moh_ros.model.config import SigLipConfig, StackConfig
 from moh_ros.policy.bundle import load_bundle
 from moh_ros.policy.manifest import read_manifest
@@ -62,7 +62,7 @@ def test_the_command_says_what_it_assumed(checkpoint, tokenizer):
 def test_other_spellings_of_the_tensors_give_the_same_weights(checkpoint, tmp_path):
     made = checkpoint()
     made.load()
-    made.tensors[TIED_TEXT_TABLE] = made.tensors.pop(TEXT_TABLE)
+    made.tensors[TIED_TABLE] = made.tensors.pop(TEXT_TABLE)
     made.tensors = {f"_orig_mod.model.{k}".replace("vision_model.", ""): v for k, v in made.tensors.items()}
     made.save()
     made.load(tmp_path / "other")

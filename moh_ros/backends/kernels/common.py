@@ -21,7 +21,7 @@ def await_inputs(HOPPER: tl.constexpr) -> None:
 
 @triton.jit
 def prefetch(weights: tl.tensor, size: tl.tensor, HOPPER: tl.constexpr) -> None:
-    """Has this program's share of `size` bytes brought into L2, so that memory never idles between products."""
+    """Loads this program's share of `size` bytes into L2, so that memory never idles between GEMMs."""
     if HOPPER:
         programs = tl.num_programs(0) * tl.num_programs(1) * tl.num_programs(2)
         program = tl.program_id(0) + tl.num_programs(0) * (tl.program_id(1) + tl.num_programs(1) * tl.program_id(2))
@@ -43,7 +43,7 @@ def prefetch(weights: tl.tensor, size: tl.tensor, HOPPER: tl.constexpr) -> None:
 
 @triton.jit
 def emit(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor, scale: tl.tensor) -> None:
-    """Stores the input of the next product: as it is or, where that product runs in FP8, scaled and saturated."""
+    """Stores the input of the next GEMM: as it is or, where that GEMM runs in FP8, scaled and saturated."""
     if pointers.dtype.element_ty == tl.float8e4nv:
         values = tl.clamp(values * scale, -FP8_MAX, FP8_MAX, propagate_nan=tl.PropagateNan.ALL)
     tl.store(pointers, values.to(pointers.dtype.element_ty), mask)

@@ -1,4 +1,4 @@
-"""Matrix products, with the work that follows each in its epilogue."""
+"""GEMMs, with the work that follows each in its epilogue."""
 
 import triton
 import triton.language as tl
@@ -151,7 +151,7 @@ def epilogue(
     BN: tl.constexpr,
     HOPPER: tl.constexpr,
 ) -> None:
-    """The same epilogue, on a product that cuBLAS made."""
+    """The same epilogue, on a GEMM that cuBLAS made."""
     row, column = tl.program_id(1) * BM, tl.program_id(0) * BN
     m, pair = (row + tl.arange(0, BM))[:, None], (column // 2 + tl.arange(0, BN // 2))[None, :]
     await_inputs(HOPPER)

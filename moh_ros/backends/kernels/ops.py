@@ -1,4 +1,4 @@
-"""The layer loop's operations, as kernel launches. Each writes its result in the type that its reader takes."""
+"""The layer loop's operations, as kernel launches. Each writes its result in the type that its consumer takes."""
 
 from collections.abc import Mapping
 
@@ -24,7 +24,7 @@ def _block(size: int) -> int:
 
 
 def _input_of(consumer: Gemm | None, like: Tensor, *shape: int, dtype: torch.dtype) -> tuple[Tensor, float]:
-    """A buffer for `consumer`'s input, with its FP8 scale; or without a reader, one of `dtype`."""
+    """A buffer for `consumer`'s input, with its FP8 scale; or without a consumer, one of `dtype`."""
     if consumer is None:
         return like.new_empty(shape, dtype=dtype), 1.0
     return like.new_empty(shape, dtype=consumer.weight.dtype), consumer.input_scale
@@ -36,7 +36,7 @@ def _to_prefetch(origin: Gemm, tile: Tile) -> tuple[Tensor, int]:
 
 
 class FusedOps(Ops):
-    """For one observation at a time. `dtype` is that of the products that are not in FP8."""
+    """For one observation at a time. `dtype` is that of the GEMMs that are not in FP8."""
 
     def __init__(self, gemms: Mapping[Linear, Gemm], target: GpuTarget, dtype: torch.dtype) -> None:
         self.gemms, self.target, self.dtype = gemms, target, dtype
@@ -90,7 +90,7 @@ class FusedOps(Ops):
     def _gemm(
         self, h: Tensor, own: Gemm, epilogue: str, consumer: Gemm | None = None, context: AttentionContext | None = None
     ) -> Tensor:
-        """(parts, B, T, N). Only for the epilogue `parts` can there be more than one."""
+        """`h` (B, T, K) times the weights, as (parts, B, T, N). Only the epilogue `parts` gives more than one part."""
         x, (n, k) = h.flatten(0, 1), own.weight.shape
         tile = self.target.gemm_tile(len(x), own.weight, splittable=epilogue == "parts")
         split = tile.split if epilogue == "parts" else 1
@@ -147,10 +147,8 @@ class FusedOps(Ops):
         out, scale = _input_of(consumer, qkv, sequences, tokens, key_heads * query_heads * head, dtype=self.dtype)
         parts, log_sums = out, None
         if tile.split > 1:
-            parts, log_sums = (
-                qkv.new_empty(tile.split, count, head),
-                qkv.new_empty(tile.split, count, dtype=torch.float),
-            )
+            parts = qkv.new_empty(tile.split, count, head)
+            log_sums = qkv.new_empty(tile.split, count, dtype=torch.float)
         self.target.launch(
             attention.attention,
             (cdiv(tokens * query_heads, tile.rows), tile.split * cdiv(head, tile.depth), sequences * key_heads),

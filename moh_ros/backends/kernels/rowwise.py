@@ -1,4 +1,4 @@
-"""The work between products, a token or a step at a time."""
+"""The work between GEMMs, a token or a step at a time."""
 
 import triton
 import triton.language as tl
@@ -23,7 +23,7 @@ def add_and_norm(
     BW: tl.constexpr,
     HOPPER: tl.constexpr,
 ) -> None:
-    """Adds the gated sum of a product's `parts` to a row of the stream, then normalises and modulates it."""
+    """Adds the gated sum of a GEMM's `parts` to a row of the stream, then normalises and modulates it."""
     column = tl.arange(0, BW)
     mask, at = column < WIDTH, tl.program_id(0) * WIDTH + column
     gates = 1.0 if gate is None else tl.load(gate + column, mask, other=0.0)

@@ -10,27 +10,29 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 HOPPER_TILES = Path(__file__).with_name("hopper.json")  # Written by benchmarks/tune.py.
-MAX_UNTUNED_ROWS = 256  # Past this, a product is bound by arithmetic, and cuBLAS is hard to beat.
+MAX_UNTUNED_ROWS = 256  # Past this, a GEMM is bound by arithmetic, and cuBLAS is hard to beat.
 
 
 class Tile(NamedTuple):
-    """What one program of a kernel takes on."""
+    """The block of work of one kernel program, and its launch options."""
 
-    rows: int  # For a product, 0 leaves it to cuBLAS.
-    columns: int  # Of a product's output; for attention, keys at a time.
-    depth: int  # Of a product's inner dimension at a time; for attention, value dimensions.
+    rows: int  # For a GEMM, 0 leaves it to cuBLAS.
+    columns: int  # Of a GEMM's output; for attention, keys at a time.
+    depth: int  # Of a GEMM's inner dimension at a time; for attention, value dimensions.
     split: int = 1  # Parts of the inner dimension or of the keys, each in a program of its own.
     warps: int = 4
     stages: int = 3
-    extra: int = 0  # More rows of a product; for attention, keys that are read early.
+    extra: int = 0  # More rows of a GEMM; for attention, keys that are read early.
     tma: bool = False
-    ahead: int | None = None  # The weights to prefetch: this many products on.
+    ahead: int | None = None  # The weights to prefetch: those of this many GEMMs later.
 
 
 CUBLAS = Tile(0, 0, 0)
 
 
 class GpuTarget:
+    """A GPU of `capability`, such as 90 for sm_90, with `sm_count` multiprocessors."""
+
     def __init__(self, capability: int, sm_count: int) -> None:
         self.capability, self.sm_count = capability, sm_count
         self.hopper = capability == 90

@@ -1,4 +1,4 @@
-"""A layer's products, in the form that the kernels read."""
+"""A layer's GEMMs, in the form that the kernels read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Gemm:
     input_scale: float = 1.0  # An input times this is its FP8 form.
     scale: float = 1.0  # Undoes that, and the weight's scale.
     cublas_scales: tuple[Tensor, ...] = ()  # `scale` and 1, as cuBLAS takes them.
-    consumer: "Gemm | None" = field(default=None, repr=False)  # The product that comes next.
+    consumer: "Gemm | None" = field(default=None, repr=False)  # The GEMM that comes next.
 
     def later(self, count: int | None) -> "Gemm | None":
         gemm = None if count is None else self
@@ -32,7 +32,7 @@ class Gemm:
 def prepare_gemms(
     model: MohModel, input_ranges: Mapping[str, float], device: str, dtype: torch.dtype
 ) -> dict[Linear, Gemm]:
-    """Every product of the layer loop, on `device`. Those named in `input_ranges` are in FP8."""
+    """Every GEMM of the layer loop, on `device`. Those named in `input_ranges` are in FP8."""
     names = {module: name for name, module in model.named_modules()}
     head_dim, gemms = model.config.head_dim, {}
 

@@ -18,7 +18,7 @@ def command(
         list[Path] | None, Argument(metavar="DATA", help="More of --data, as a glob gives it.")
     ] = None,
     backend: Annotated[str | None, Option(help="onnx (the default) or tensorrt; for fp8, cuda or tensorrt.")] = None,
-    precision: Annotated[str, Option(help="Of the products on a GPU: bf16 or fp8.")] = "bf16",
+    precision: Annotated[str, Option(help="Of the GEMMs on a GPU: bf16 or fp8.")] = "bf16",
     data: Annotated[list[Path] | None, Option(help="Bags, datasets or folders of them, to calibrate fp8 on.")] = None,
     robot: Annotated[str | None, Option(help="The robot file, if it masks cameras or the data lacks it.")] = None,
     task: Annotated[str | None, Option(help="A task's key or an instruction, in place of each episode's.")] = None,
