@@ -62,7 +62,7 @@ def test_the_demo_policy_on_recorded_observations(precision, limit):
             *(recorded[key] for key in ("frames", "states", "instructions")), strict=True
         )
     ]
-    backend = open_backend("cuda", in_precision(policy.config, precision, observations[::2]))
+    backend = open_backend("cuda", in_precision(policy.backend_config, precision, observations[::2]))
     pairs = [(backend.run(inputs), policy.backend.run(inputs)) for inputs in observations[1::2]]
     error = np.mean([np.square(got.actions - wanted.actions)[:, :8] for got, wanted in pairs]) ** 0.5
     steps = np.array([[consensus_steps(one.disagreement, policy.horizons) for one in pair] for pair in pairs])

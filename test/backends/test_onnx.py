@@ -63,10 +63,10 @@ def test_one_export_of_bfloat16_weights_serves_every_prompt_length(tiny_config):
 
 def test_the_small_policy_matches_for_each_task_and_its_chunks_may_be_kept(exported):
     policy = load_policy(exported, "onnx")
-    first = policy.backend.run(inputs := probe(policy.config))
+    first = policy.backend.run(inputs := probe(policy.backend_config))
     copy = first.actions.copy()
     for task in range(3):
-        assert_matches_torch(policy.backend, policy.config, inputs._replace(tokens=[task], state=-inputs.state))
+        assert_matches_torch(policy.backend, policy.backend_config, inputs._replace(tokens=[task], state=-inputs.state))
     np.testing.assert_array_equal(first.actions, copy)
 
 
@@ -84,13 +84,13 @@ def test_a_damaged_export_is_made_again(exported, tmp_path):
     for path in [*model.glob("cache/onnx-*/actions.onnx"), *model.glob("cache/reference-*/probe-0.npz")]:
         path.write_bytes(path.read_bytes()[:100])
     policy = load_policy(model, "onnx")
-    assert_matches_torch(policy.backend, policy.config, probe(policy.config))
+    assert_matches_torch(policy.backend, policy.backend_config, probe(policy.backend_config))
 
 
 @pytest.mark.parametrize("backend", ["onnx", "torch"])
 def test_a_loaded_model_does_not_follow_its_files(exported, tmp_path, backend):
     policy = load_policy(shutil.copytree(exported, tmp_path / "model"), backend)
-    before = policy.backend.run(inputs := probe(policy.config))
+    before = policy.backend.run(inputs := probe(policy.backend_config))
     copies = hasattr(onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory")
     for path in filter(Path.is_file, tmp_path.rglob("*" if copies else "*.safetensors")):
         path.write_bytes(b"\x3c" * path.stat().st_size)

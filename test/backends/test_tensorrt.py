@@ -80,7 +80,7 @@ def test_the_binding_computes_the_model_for_every_prompt_length(config, open_wit
 @pytest.mark.skipif(not os.environ.get("MOH_SLOW"), reason="set MOH_SLOW=1 to export every golden case")
 def test_the_bfloat16_graphs_on_the_golden_cases(golden, open_with_stand_ins):
     policy = load_policy(golden.bundle, "torch")
-    policy.backend, _ = open_with_stand_ins(policy.config)
+    policy.backend, _ = open_with_stand_ins(policy.backend_config)
     print("largest error", error := np.abs(golden.predict(policy).actions - golden.expected["actions"]).max())
     assert error <= 0.03
 
@@ -128,9 +128,9 @@ def test_a_truncated_engine_is_built_again(config, monkeypatch):
         ({"host": 1000}, "bf16", "building the engines needs"),
     ],
 )
-def test_what_a_build_would_lack_is_named_before_it_starts(tiny_config, pretend_gpu, target, precision, fault):
+def test_what_a_build_would_lack_is_named_before_it_starts(tiny_config, pretend_gpu, card, precision, fault):
     config = replace(tiny_config("pi05", 1), precision=precision)
-    pretend_gpu(**target)
+    pretend_gpu(**card)
     with pytest.raises(MohError, match=fault):
         engines.cached_engines(config)
 
