@@ -2,18 +2,21 @@
 
 import json
 import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch.actions import DeclareLaunchArgument, GroupAction, IncludeLaunchDescription, OpaqueFunction, Shutdown
 from launch.events.process import ProcessExited
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import ExecutableInPackage
+from launch_ros.utilities import prefix_namespace
 
 from launch import Action, LaunchContext, LaunchDescription
 from moh_ros.ros.bringup.arguments import ARGUMENTS, LOST_RECORDING, ends_launch
+
+# Command-line arguments that `ros2 launch` reads itself.
+LAUNCH_OPTIONS = ("launch-prefix", "sigterm_timeout", "sigkill_timeout", "emulate_tty")
 
 
 def on_exit(node: str, event: ProcessExited, context: LaunchContext) -> list[Action]:
@@ -26,11 +29,23 @@ def on_exit(node: str, event: ProcessExited, context: LaunchContext) -> list[Act
     return [Shutdown(reason=f"{node} has finished")]
 
 
+def is_top_level(context: LaunchContext) -> bool:
+    """Whether `ros2 launch` was given this file, and not one that includes it."""
+    root = getattr(context.locals.event, "launch_description", LaunchDescription())
+    includes = [entity for entity in root.entities if isinstance(entity, IncludeLaunchDescription)]
+    return any(Path(entity.launch_description_source.location) == Path(__file__) for entity in includes)
+
+
 def nodes(context: LaunchContext) -> list[Action]:
     given = context.launch_configurations
-    words = [f"{name}:={value}" for name, value in given.items() if name in ARGUMENTS or name.startswith("consensus.")]
-    if any(Path(word).name == Path(__file__).name for word in sys.argv):  # Not included, so every argument is ours.
-        words += context.argv
+    names = [
+        name for name in given if name in (*ARGUMENTS, "home_pose", "camera_rate") or name.startswith("consensus.")
+    ]
+    words = [f"{name}:={given[name]}" for name in names]
+    if is_top_level(context):  # Then every argument is meant for this file, and a mistyped one is refused.
+        words += [word for word in context.argv if not word.startswith(LAUNCH_OPTIONS)]
+    if pushed := given.get("ros_namespace"):  # The parameter file is matched against the nodes' full names.
+        words.append(f"namespace:={prefix_namespace(pushed, given.get('namespace') or None)}")
     # `ros2` runs in the system's interpreter, and the nodes' libraries may be in a venv.
     moh = ExecutableInPackage("moh", "moh_ros").perform(context)
     plan = subprocess.run([moh, "launch", "--plan", *words], capture_output=True, text=True, check=False)
@@ -56,4 +71,5 @@ def generate_launch_description() -> LaunchDescription:
         DeclareLaunchArgument(name, default_value=default, description=description)
         for name, (default, description) in ARGUMENTS.items()
     ]
-    return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])
+    # Declared last and in a scope of their own, so that a default is never taken for an argument that was given.
+    return LaunchDescription([OpaqueFunction(function=nodes), GroupAction(arguments)])

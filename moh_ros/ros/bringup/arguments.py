@@ -3,18 +3,17 @@
 import signal
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-REFUSED = 2
-"""The exit status of a node that was given something wrong."""
-LOST_RECORDING = 3
-"""That of a recorder that could not write all that it was to record."""
+REFUSED = 2  # The exit status of a node that refuses its parameters or its surroundings.
+LOST_RECORDING = 3  # The exit status of a recorder that could not write every message.
 
 ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to the node.
     "task": ("", "A key of config/tasks.yaml, or an instruction."),
     "robot": ("sim", "A shipped robot, or the path of a robot file."),
     "model": ("demo", "A shipped model, or the path of a bundle."),
     "backend": ("auto", "What runs the model: auto, torch, onnx, tensorrt or cuda."),
-    "precision": ("bf16", "Of the products on a GPU: bf16 or fp8."),
+    "precision": ("bf16", "Of the matrix multiplications on a GPU: bf16 or fp8."),
     "record": ("", "A folder that gets one new bag for each rollout or demonstration."),
+    "params_file": ("", "A ROS parameter file for the nodes. Arguments win over it."),
     "autostart": ("", "Begin without a call to moh/start. By default the simulator does, and hardware does not."),
     "dry_run": ("", "Publish everything but commands."),
     "speed_scale": ("", "Slows the whole motion, from 1 down to 0.01."),
@@ -29,5 +28,5 @@ ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to 
 
 
 def ends_launch(node: str, status: int) -> bool:
-    """Whether the others go down with a node. After any other death they stay, and the streamer holds the arm."""
+    """Whether a node's exit ends the launch. If not, the other nodes stay up, and the streamer holds the arm."""
     return node == "moh_sim" or status == REFUSED

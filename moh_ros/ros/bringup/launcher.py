@@ -28,7 +28,7 @@ def ros_arguments(parameters: Mapping[str, object], namespace: str = "") -> list
 def run(processes: Sequence[Process]) -> int:
     """Run until a signal comes or a node ends the launch.
 
-    The status is that node's, or the recorder's if that is 0. After a signal, it is the first failure.
+    Returns that node's exit status, or the recorder's if that is 0. After a signal, returns the first failure.
     """
     signals: list[int] = []
     for number in SIGNALS:
@@ -64,6 +64,6 @@ def start(process: Process) -> subprocess.Popen[bytes]:
 
 
 def _end_with_parent() -> None:
-    """Or else a killed launcher would leave the arm moving."""
+    """Has Linux send this process SIGTERM when the launcher dies, so that no arm is left moving."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

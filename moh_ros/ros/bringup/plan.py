@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,6 +11,7 @@ from moh_ros.control.robot import RosName, load_robot
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.policy.deployment import Deployment
 from moh_ros.ros.bringup.arguments import ARGUMENTS
+from moh_ros.ros.bringup.params_file import read_params_file
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.ros.recorder.settings import RecorderSettings
 from moh_ros.ros.settings import fields, parse
@@ -24,6 +26,8 @@ SETTINGS: dict[str, type[Record]] = {
     "moh_streamer": StreamerSettings,
     "moh_recorder": RecorderSettings,
 }
+DEFAULTS = {name: default for name, (default, _) in ARGUMENTS.items() if default}
+SHARED = ("robot", "role", "task", "record")  # A launch has one value of each, whichever node a file sets it for.
 ROLES = {
     "all": tuple(SETTINGS),
     "policy": ("moh_policy",),
@@ -41,27 +45,30 @@ class Process:
 
 
 def plan(words: Iterable[str]) -> list[Process]:
-    """Takes `name:=value` words. Any node's parameter is an argument too. What can be refused here, is."""
-    given = read_arguments(words)
+    """Takes `name:=value` words. Any node's parameter is an argument too. Raises a `MohError` for a wrong one."""
+    explicit = read_arguments(words)
+    from_file = _read_parameters(explicit)
+    given = DEFAULTS | _shared_values(from_file, explicit) | explicit
     role, robot = given["role"], load_robot(given["robot"])
     if role not in ROLES:
         raise UnknownNameError("role", role, ROLES)
-    if not robot.simulated and (idle := [name for name in SIMULATOR_ONLY if name in given]):
+    if not robot.simulated and (idle := [name for name in SIMULATOR_ONLY if name in explicit]):
         raise MohError(f"{', '.join(idle)}: only for a simulated robot, and {robot.name} is real")
     if role == "teleop" and "record" not in given:
         raise MohError("role:=teleop records demonstrations, so it needs record:=DIR")
-    if role == "teleop" and given.get("dry_run"):
+    if role == "teleop" and (from_file["moh_streamer"] | explicit).get("dry_run"):
         raise MohError("role:=teleop sends no commands, so dry_run would not keep the arm still")
     wanted = {"moh_sim": robot.simulated, "moh_recorder": "record" in given}
     processes = []
     for node in (node for node in ROLES[role] if wanted.get(node, True)):
-        parameters = {name: given[name] for name in fields(SETTINGS[node]) if name in given}
+        values = given | from_file[node] | explicit
+        parameters = {name: values[name] for name in fields(SETTINGS[node]) if name in values}
         if node == "moh_streamer" and robot.simulated:
             parameters["autostart"] = False  # The simulator starts each episode once its table is laid.
         settings = parse(SETTINGS[node], parameters, node)
         if isinstance(settings, PolicySettings):
             settings.check(Deployment(settings.robot, settings.model))
-        parameters |= {"use_sim_time": given["use_sim_time"]} if "use_sim_time" in given else {}
+        parameters |= {"use_sim_time": values["use_sim_time"]} if "use_sim_time" in values else {}
         processes.append(Process(node, given.get("namespace", ""), parameters))
     if role == "teleop":
         require_task(given.get("task", ""))
@@ -72,7 +79,7 @@ def read_arguments(words: Iterable[str]) -> dict[str, Any]:
     """Each argument that has a value, in its parameter's type."""
     types: dict[str, Any] = dict.fromkeys(ARGUMENTS, str) | {"use_sim_time": bool, "namespace": RosName}
     types |= {name: field.annotation for record in SETTINGS.values() for name, field in fields(record).items()}
-    given: dict[str, Any] = {name: default for name, (default, _) in ARGUMENTS.items() if default}
+    given: dict[str, Any] = {}
     for word in words:
         name, separator, text = word.partition(":=")
         if not separator:
@@ -81,8 +88,30 @@ def read_arguments(words: Iterable[str]) -> dict[str, Any]:
             raise UnknownNameError("launch argument", name, types)
         text = text.rstrip("/") if name == "namespace" else text
         try:
-            if text or name in given:  # An empty robot is a mistake, not a wish for the simulator.
+            if text or name in given or name in DEFAULTS:  # An empty robot is a mistake, not the simulator.
                 given[name] = TypeAdapter(types[name]).validate_python(text)
         except ValidationError as error:
             raise MohError(f"{word}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
     return given
+
+
+def _read_parameters(explicit: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each node's values from `params_file`, in their types."""
+    if not explicit.get("params_file"):
+        return {node: {} for node in SETTINGS}
+    path = Path(explicit["params_file"]).expanduser()
+    names = {node: [*fields(record), "use_sim_time"] for node, record in SETTINGS.items()}
+    texts = read_params_file(path, explicit.get("namespace", ""), names)
+    try:
+        return {node: read_arguments(map(":=".join, texts[node].items())) for node in SETTINGS}
+    except MohError as error:
+        raise MohError(f"{path}: {error}") from None
+
+
+def _shared_values(from_file: dict[str, dict[str, Any]], explicit: dict[str, Any]) -> dict[str, Any]:
+    shared: dict[str, Any] = {}
+    for values in from_file.values():
+        for name in (values.keys() & SHARED) - explicit.keys():
+            if shared.setdefault(name, values[name]) != values[name]:
+                raise MohError(f"params_file gives the nodes two values of {name}: {shared[name]}, {values[name]}")
+    return shared

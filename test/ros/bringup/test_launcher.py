@@ -1,6 +1,7 @@
 """Whole launches, as processes."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -147,6 +148,23 @@ def test_ros2_launch_runs_an_episode_and_refuses_a_wrong_task(ros):
     refused = subprocess.run([*command, "task:=juggle"], capture_output=True, text=True, timeout=120)
     assert refused.returncode and "pour the milk" in refused.stdout + refused.stderr
     assert subprocess.run([*command, "task:=pour_milk"], timeout=300).returncode == 0
+
+
+@pytest.mark.skipif(not shutil.which("ros2"), reason="needs a sourced workspace, with ros2 on the PATH")
+def test_ros2_launch_refuses_a_mistyped_argument_and_runs_the_manuals_include(ros, tmp_path):
+    def run(*words):
+        return subprocess.run(["ros2", "launch", *words], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+
+    refused = run("moh_ros", "arm.launch.py", "task:=pour_milk", "episodes:=1", "dry_rn:=true")
+    assert refused.returncode and "unknown launch argument 'dry_rn'" in refused.stdout + refused.stderr
+
+    manual = (Path(__file__).parents[3] / "docs/getting-started.md").read_text()
+    for name, language in (("params.yaml", "yaml"), ("cell.launch.py", "python")):
+        (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", manual, re.DOTALL)[1])
+    result = run("./cell.launch.py", "episodes:=1", "record:=bags", "argument_of_the_cell:=1")
+    assert result.returncode == 0, result.stdout
+    [bag] = (tmp_path / "bags").iterdir()
+    assert '"ratio": 1.4' in read_text(bag, "moh/info") and list(read_bag(bag, ["/left/camera/wrist/image_raw"]))
 
 
 def test_a_lost_recording_fails_a_launch_whose_episodes_succeeded(monkeypatch):
