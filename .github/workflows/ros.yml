@@ -32,8 +32,7 @@ jobs:
           touch venv/COLCON_IGNORE
           venv/bin/pip install --upgrade pip
           venv/bin/pip install torch --index-url https://download.pytorch.org/whl/cpu
-          venv/bin/pip install './src/moh_ros[onnx,sim]'
-          venv/bin/pip uninstall -y moh_ros
+          venv/bin/pip install --only-deps './src/moh_ros[onnx,sim]'
       - name: Build
         run: |
           source "/opt/ros/$ROS_DISTRO/setup.bash"
