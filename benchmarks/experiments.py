@@ -16,8 +16,8 @@ import typer
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import MANIFEST_FILE
 from moh_ros.sim.demos import write_demos
-from moh_ros.sim.evaluation import Trial, evaluate
-from moh_ros.training.settings import Settings
+from moh_ros.sim.evaluation import Condition, evaluate
+from moh_ros.training.settings import TrainingSettings
 from moh_ros.workers import run_all
 
 MOH = "MoH, stride 3"
@@ -53,7 +53,7 @@ def percentages(score: dict[str, Any]) -> tuple[float, float, float]:
     return 100 * successes / episodes, 100 * low, 100 * high
 
 
-def fit(job: tuple[Path, Path, Settings]) -> None:
+def fit(job: tuple[Path, Path, TrainingSettings]) -> None:
     from moh_ros.training.run import train
 
     bags, model, settings = job
@@ -110,13 +110,15 @@ def main(
 
     shared = {"head": "flow", "steps": steps, "batch": batch, "seed": seed, "validation": 0, "cache": work / "frames"}
     folders = {name: work / f"steps{steps}_batch{batch}" / name.replace(",", "").replace(" ", "_") for name in MODELS}
-    run_all(fit, [(bags, folders[name], Settings(**shared | MODELS[name])) for name in MODELS], "Training", trainers)
+    run_all(
+        fit, [(bags, folders[name], TrainingSettings(**shared | MODELS[name])) for name in MODELS], "Training", trainers
+    )
 
     scores: Scores = {}
 
     def score(runs: dict[str, tuple[str, Consensus]]) -> None:
-        trials = [Trial(str(folders[model]), "torch", rule, spread=spread) for model, rule in runs.values()]
-        scores.update(zip(runs, evaluate(trials, episodes, seed), strict=True))
+        conditions = [Condition(str(folders[model]), "torch", rule, spread=spread) for model, rule in runs.values()]
+        scores.update(zip(runs, evaluate(conditions, episodes, seed), strict=True))
         (out / "results.json").write_text(json.dumps({"options": options, "scores": scores}, indent=1) + "\n")
         (out / "table.md").write_text(table(scores))
         plot(scores, out / "plot.png")

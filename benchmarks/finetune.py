@@ -17,17 +17,16 @@ from rich.console import Console
 from rich.table import Table
 
 from moh_ros.model.config import PRESETS, ModelConfig, preset
-from moh_ros.model.loss import LossOptions
 from moh_ros.model.model import MohModel
 from moh_ros.training.modes import set_mode
-from moh_ros.training.settings import Mode, Settings, choose_recipe
+from moh_ros.training.settings import Mode, TrainingSettings, choose_recipe
 from moh_ros.training.trainer import Trainer
 
 
 def measure(config: ModelConfig, mode: Mode, size: int, prompt: int, steps: int) -> tuple[float, float]:
     """The median seconds of a step after the first, and the most GiB that PyTorch held of the GPU."""
     on_gpu = torch.cuda.is_available()
-    processes, settings = PartialState(cpu=not on_gpu), Settings(init="random", batch=size)
+    processes, settings = PartialState(cpu=not on_gpu), TrainingSettings(init="random", batch=size)
     side, prompt = config.vision.image_size, min(prompt, config.max_prompt_tokens)
     with torch.device(processes.device):
         model = MohModel(config)
@@ -38,9 +37,9 @@ def measure(config: ModelConfig, mode: Mode, size: int, prompt: int, steps: int)
             "state": torch.randn(size, config.action_dim),
             "actions": torch.randn(size, config.chunk_steps, config.action_dim),
         }
-    set_mode(model, mode, settings.lora_rank, torch.bfloat16 if on_gpu else torch.float32)
+    set_mode(model, mode, settings, on_gpu)
     recipe = choose_recipe(settings, on_gpu)
-    trainer = Trainer(model, recipe, LossOptions(), processes, bf16=on_gpu)
+    trainer = Trainer(model, recipe, settings, processes, bf16=on_gpu, graph=False)
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()

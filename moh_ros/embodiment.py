@@ -3,7 +3,7 @@
 from typing import Literal, Protocol
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from moh_ros.schema import Record
 
@@ -26,6 +26,12 @@ class Embodiment(Record):
     rate_hz: float = Field(gt=0, le=1000)
     state: tuple[Dimension, ...]
     actions: tuple[Dimension, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> "Embodiment":
+        if len({action.joint for action in self.actions}) < len(self.actions):
+            raise ValueError("each joint may have only one action")
+        return self
 
 
 class ActionSpace(Protocol):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from moh_ros.control.messages import Request, Steps
-from moh_ros.control.robot import Array, Robot, repeated_names
+from moh_ros.control.robot import Array, Robot
 from moh_ros.embodiment import ActionSpace, Dimension, Embodiment
 from moh_ros.errors import MohError
 
@@ -63,8 +63,6 @@ class JointSpace:
         self.embodiment = embodiment
         self._state, self._actions = JointUnits(robot, embodiment.state), JointUnits(robot, embodiment.actions)
         driven = [dimension.joint for dimension in embodiment.actions]
-        if repeated := repeated_names(driven):
-            raise MohError(f"the model has two actions for {repeated}")
         if idle := [name for name in robot.model_names if name not in driven]:
             raise MohError(f"the model has no action for {', '.join(idle)} of robot {robot.name}")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -214,7 +214,7 @@ class Robot(Section):
             "groups: command topic": [group.command_topic for group in groups],
             "masked_cameras: camera": [*self.cameras, *self.masked_cameras],
         }.items():
-            if repeated := repeated_names(names):
+            if repeated := ", ".join(name for name, count in Counter(names).items() if count > 1):
                 raise ValueError(f"{kind} {repeated} is given twice")
         for pose, positions in self.poses.items():
             for name, position in positions.items():
@@ -275,7 +275,7 @@ class Robot(Section):
         return [name.removeprefix(self.prefix(group.command_topic)) for name in group.joints]
 
     def embodiment(self) -> Embodiment:
-        """That of a model trained on this robot: positions, then any velocities, in; positions out."""
+        """A model trained on this robot gives positions. Its state is the positions, then any velocities."""
         positions = tuple(Dimension(joint=name) for name in self.model_names)
         velocities = tuple(Dimension(joint=name, quantity="velocity") for name in self.model_names)
         state = positions + velocities if self.training.state_velocities else positions
@@ -301,8 +301,3 @@ def load_robot(name_or_path: str | Path) -> Robot:
             raise MohError(f"{path}: {UnknownNameError('base', base, names)}")
         data = inherit(load_robot(upgraded_base(base, data)).model_dump(), data, path)
     return Robot.parse(data, path)
-
-
-def repeated_names(names: Iterable[str]) -> str:
-    """Those that occur more than once, as a list for a message; empty if none does."""
-    return ", ".join(name for name, count in Counter(names).items() if count > 1)

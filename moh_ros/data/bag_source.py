@@ -1,20 +1,26 @@
-"""A bag as a source of one episode: what it says of itself, and then its replay."""
+"""A bag as a source of one episode: a scan for its rollout and its clock, and then its replay."""
 
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import compress
 from pathlib import Path
 
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
-from moh_ros.data.alignment import IMAGE_TYPES, Replay
+from moh_ros.data.bag_replay import IMAGE_TYPES, BagReplay
 from moh_ros.data.bags.format import INFO_TOPIC, ROBOT_TOPIC
 from moh_ros.data.bags.reader import Contents, find_topics, read_bag, read_contents, read_text
 from moh_ros.data.clock import CLOCK_TOPIC, RobotClock
-from moh_ros.data.episodes import Episode, FrameSink, Layout, bad_example, describe_files, relative_dims
-from moh_ros.data.ranges import check_ranges
+from moh_ros.data.episodes import (
+    DataLayout,
+    Episode,
+    FrameSink,
+    bad_example,
+    check_ranges,
+    describe_files,
+    relative_dims,
+)
 from moh_ros.data.rollouts import ROLLOUT_TYPES, RolloutRecord
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
@@ -38,20 +44,19 @@ class BagSource:
         files = describe_files(self.path.iterdir() if self.path.is_dir() else [self.path])
         return repr((files, self.robot and self.robot.model_dump_json(), self.task, self.include_failed))
 
-    def layout(self, preferred: Embodiment | None = None) -> Layout:
+    def layout(self, preferred: Embodiment | None = None) -> DataLayout:
         robot = self._robot()
         try:
             embodiment = robot_space(robot, preferred).embodiment
         except MohError:
             embodiment = robot.embodiment()
-        grippers = list(compress(robot.model_names, robot.grippers))
-        return Layout(tuple(robot.cameras), embodiment, relative_dims(embodiment, grippers), robot.masked_cameras)
+        return DataLayout(tuple(robot.cameras), embodiment, relative_dims(embodiment, robot), robot.masked_cameras)
 
-    def read(self, layout: Layout, sink: FrameSink) -> Episode:
+    def read(self, layout: DataLayout, sink: FrameSink) -> Episode:
         robot, contents = self._robot(), read_contents(self.path)
-        replay = Replay(robot, layout, sink, self.task)
-        rollout, convert = _survey(self.path, contents, robot)
-        notes = list(self._judge(contents, rollout, robot))
+        replay = BagReplay(robot, layout, sink, self.task)
+        rollout, convert = _scan(self.path, contents, robot)
+        notes = list(self._check_rollout(contents, rollout, robot))
         names = {topic: name for name, topic in find_topics(contents.topics, replay.names).items()}
         for entry in read_bag(self.path, names):
             replay.add(names[entry.topic], entry._replace(time_ns=convert(entry.time_ns)) if convert else entry)
@@ -67,18 +72,18 @@ class BagSource:
     def _robot(self) -> Robot:
         return self.robot or recorded_robot(self.path)
 
-    def _judge(self, contents: Contents, rollout: RolloutRecord, robot: Robot) -> Iterator[str]:
-        """Refuses a bad example, or says what the user should know of a doubtful one."""
-        flaw = rollout.flaw(robot.simulated)
+    def _check_rollout(self, contents: Contents, rollout: RolloutRecord, robot: Robot) -> Iterator[str]:
+        """Raises for a rollout that should not be imitated, and yields a note on one whose quality is unknown."""
+        defect = rollout.defect(robot.simulated)
         if not contents.is_closed and not rollout.succeeded:
             if contents.is_truncated:
-                flaw = flaw or "it was cut short: its metadata counts more messages than its files hold"
+                defect = defect or "it was cut short: its metadata counts more messages than its files hold"
             elif f"/{INFO_TOPIC}" in contents.topics:  # To end `ros2 bag record` by a kill is usual, but not ours.
-                flaw = flaw or "it was cut short: its recorder was killed, or could not write"
+                defect = defect or "it was cut short: its recorder was killed, or could not write"
             else:
                 yield "the recorder was killed, so the end may be missing"
-        if flaw:
-            yield bad_example(flaw, self.include_failed)
+        if defect:
+            yield bad_example(defect, self.include_failed)
         elif rollout.is_unjudged:
             yield "a policy drove the arm, and nothing says whether it succeeded"
 
@@ -99,7 +104,7 @@ def _parse_robot(description: str) -> Robot:
         raise MohError(f"/{ROBOT_TOPIC} holds no robot description: {error}") from None
 
 
-def _survey(bag: Path, contents: Contents, robot: Robot) -> tuple[RolloutRecord, Callable[[int], int] | None]:
+def _scan(bag: Path, contents: Contents, robot: Robot) -> tuple[RolloutRecord, Callable[[int], int] | None]:
     """A first pass, which decodes no picture: how the rollout went, and the `RobotClock.conversion`."""
     rollout, stamps, clock = RolloutRecord(), RobotClock(), RobotClock()
     found = find_topics(contents.topics, [*ROLLOUT_TYPES, *robot.joint_states, CLOCK_TOPIC])

@@ -1,21 +1,26 @@
-"""Demonstrations, whatever holds them."""
+"""Demonstrations, whatever holds them, and the checks that every kind of source makes."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
 
+from moh_ros.control.joint_space import JointUnits
+from moh_ros.control.robot import Robot
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.schema import Record
 
 FrameSink = Callable[[dict[str, np.ndarray]], None]
+_NEGLIGIBLE, _STILL = 0.002, 0.01  # Of a joint's range.
+_RANGE_ADVICE = "check the robot file and, for a LeRobot dataset, --units"
 
 
 class DataOptions(Record):
-    """What the user says of the data, beyond its robot and its task. The first three concern LeRobot datasets."""
+    """What the user says of the data. `joints`, `state_joints` and `units` concern LeRobot datasets."""
 
     joints: tuple[str, ...] | None = None
     state_joints: tuple[str, ...] | None = None
@@ -28,7 +33,7 @@ class DataOptions(Record):
 
 
 @dataclass(frozen=True)
-class Layout:
+class DataLayout:
     """The cameras and dimensions that episodes are read for. Without an embodiment, the data's own order stands."""
 
     cameras: tuple[str, ...]
@@ -61,22 +66,52 @@ class Source(Protocol):
     def fingerprint(self) -> str:
         """Changes whenever `read` would give something else."""
 
-    def layout(self, preferred: Embodiment | None = None) -> Layout:
+    def layout(self, preferred: Embodiment | None = None) -> DataLayout:
         """All its cameras, with the `preferred` embodiment if it can be read for that, and else with its own."""
 
-    def read(self, layout: Layout, sink: FrameSink) -> Episode:
+    def read(self, layout: DataLayout, sink: FrameSink) -> Episode:
         """Hand each step's RGB images to `sink` as they are decoded, so that none pile up in memory."""
 
 
-def bad_example(flaw: str, include_failed: bool) -> str:
-    """Refuses an episode that a policy should not imitate, or gives a note on it if the user wants those too."""
+def bad_example(defect: str, include_failed: bool) -> str:
+    """Raises for an episode with this `defect`. With `include_failed`, returns a note for the user instead."""
     if not include_failed:
-        raise MohError(f"{flaw}; --include-failed takes it all the same")
+        raise MohError(f"{defect}; --include-failed takes it all the same")
     return "the episode is a bad example, and taken only for --include-failed"
 
 
-def relative_dims(embodiment: Embodiment, grippers: Collection[str]) -> tuple[int, ...]:
-    """The arm's positions. A gripper's command is absolute: it presses on past where the fingers stop."""
+def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actions: np.ndarray) -> list[str]:
+    """Takes (T, S) states and (T, A) actions in the model's units, and returns a note on each small excess.
+
+    A rollout clamps a small excess. A larger one is a fault there, and a `MohError` here.
+    """
+    grippers = dict(zip(robot.joint_names, robot.grippers, strict=True))
+    tolerances = dict(zip(robot.joint_names, robot.distance("range_tolerance"), strict=True))
+    notes, faults, moves = {}, {}, False
+    for dimensions, values in ((embodiment.state, states), (embodiment.actions, actions)):
+        units = JointUnits(robot, dimensions)
+        in_robot_units = units.to_robot(values)
+        for column in np.flatnonzero(~units.is_velocity):
+            name, positions = units.joint_names[column], in_robot_units[:, column]
+            joint = robot.joints[name]
+            excess, span = np.maximum(joint.min - positions, positions - joint.max), joint.max - joint.min
+            moves |= bool(np.ptp(positions) > _STILL * span)
+            low, high = joint.model_range
+            valid = f"its range of {low:.4g} to {high:.4g}"
+            if excess.max() > (span / 2 if grippers[name] else tolerances[name]):
+                faults[name] = f"{name} reaches {values[excess.argmax(), column]:.4g}, out of {valid}"
+            elif excess.max() > _NEGLIGIBLE * span and not grippers[name]:  # A gripper presses past its stop.
+                notes[name] = f"{name} goes a little out of {valid}, where robot {robot.name} will stop short"
+    if faults:
+        raise MohError(f"{'; '.join(faults.values())} on robot {robot.name}; {_RANGE_ADVICE}")
+    still = f"no joint moves by even {_STILL:.0%} of its range; {_RANGE_ADVICE}"
+    return [*notes.values(), *([] if moves else [still])]
+
+
+def relative_dims(embodiment: Embodiment, robot: Robot | None) -> tuple[int, ...]:
+    """The indices of the arm's position actions. A gripper's command is absolute: it presses past the fingers."""
+    named = [action.joint for action in embodiment.actions if "gripper" in action.joint]
+    grippers = list(compress(robot.model_names, robot.grippers)) if robot else named
     return tuple(
         index
         for index, (state, action) in enumerate(zip(embodiment.state, embodiment.actions, strict=False))
@@ -85,5 +120,6 @@ def relative_dims(embodiment: Embodiment, grippers: Collection[str]) -> tuple[in
 
 
 def describe_files(files: Iterable[Path]) -> str:
+    """Their paths, sizes and times of change, for a fingerprint."""
     files = sorted(filter(Path.exists, files))
     return repr([(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files])

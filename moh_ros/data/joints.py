@@ -9,6 +9,8 @@ import numpy as np
 
 from moh_ros.errors import MohError
 
+Floats = Sequence[float]
+
 _RENEWED = attrgetter("renewed")
 
 
@@ -79,14 +81,9 @@ class JointStates:
             )
 
     def merge(
-        self,
-        stamp: int,
-        names: Sequence[str],
-        positions: Sequence[float],
-        velocities: Sequence[float],
-        now: float,
-        prefix: str,
+        self, stamp: int, names: Sequence[str], positions: Floats, velocities: Floats, now: float, prefix: str
     ) -> None:
+        """Takes the fields of one `JointState`, with its stamp in nanoseconds."""
         velocities = velocities if len(velocities) == len(names) else [math.nan] * len(names)
         for name, position, velocity in zip(names, positions, velocities, strict=True):
             index = self._index.get(prefix + name)
@@ -113,7 +110,7 @@ class JointStates:
         return max((freshness.stamp_ns for freshness in self._freshness), default=0)
 
     def age(self, now: float) -> float:
-        """That of the stalest joint."""
+        """Seconds since the stalest joint was reported."""
         return now - min(map(_RENEWED, self._freshness), default=now)
 
     def fault(self, now: float, timeout: float) -> str | None:
@@ -135,5 +132,5 @@ class JointStates:
             self._anchors[index] = (time, position)
 
 
-def _floats(values: Any) -> Sequence[float]:
+def _floats(values: Any) -> Floats:
     return values.tolist() if hasattr(values, "tolist") else values

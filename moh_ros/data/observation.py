@@ -37,7 +37,7 @@ class Observer:
         self._blindness = {name: BlindnessCheck(robot, camera) for name, camera in self.cameras.items() if not recorded}
 
     def add_image(self, camera: str, message: Any, now: float) -> None:
-        """A backlog delivers old frames at a steady rate, so only their stamps tell that they are stale."""
+        """Takes an `Image` or `CompressedImage`. Its stamp is checked, since a backlog delivers old frames steadily."""
         self._messages[camera], lag = message, self.lag(message)
         if abs(lag) < self._timeouts.camera / 2 and not self.cameras[camera].own_clock:
             self._on_the_joints_clock.add(camera)

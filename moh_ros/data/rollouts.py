@@ -72,7 +72,7 @@ class RolloutRecord:
                 if (speed := float(token[4])) < 1:
                     self._slowed[token[0]] = speed
 
-    def flaw(self, simulated: bool) -> str | None:
+    def defect(self, simulated: bool) -> str | None:
         """Why the bag is no example; None for a good rollout, and for a demonstration."""
         if self._is_dry:
             return "it is of a dry run"

@@ -15,8 +15,7 @@ from moh_ros.importers.presets import BASE, PRESETS, preset_metadata
 from moh_ros.importers.so_units import find_units, to_degrees
 from moh_ros.model.config import DEFAULT_HORIZONS, ModelConfig
 from moh_ros.policy.cameras import order_cameras
-from moh_ros.policy.manifest import Manifest, Scaling
-from moh_ros.policy.spread import narrow_dimensions
+from moh_ros.policy.manifest import Manifest, Scaling, narrow_dimensions
 
 OPENPI_CHUNK_STEPS = 50
 

@@ -5,7 +5,7 @@ import resource
 import runpy
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -33,17 +33,6 @@ MAX_SECONDS, MIN_RUNS = 10.0, 3  # A slow model ends its runs early.
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Timings:
-    prepare: NDArray[np.float64]  # Milliseconds of each run.
-    model: NDArray[np.float64]
-    restore: NDArray[np.float64]
-
-    def summary(self) -> dict[str, float]:
-        total = self.prepare + self.model + self.restore
-        return {"median_ms": float(np.median(total)), "p99_ms": float(np.percentile(total, 99)), "runs": len(total)}
-
-
 class _FixedPrompt(PromptTokenizer):
     """A preset has no tokenizer, so its prompt is any tokens of the given number."""
 
@@ -65,19 +54,17 @@ def random_bundle(config: ModelConfig, cameras: int, folder: Path) -> Bundle:
 def preset_policy(
     bundle: Bundle, prompt_tokens: int | None, backend: str, precision: str, threads: int | None
 ) -> Policy:
-    config, processor = bundle.manifest.model, Processor(bundle)
-    count = min(16, config.max_prompt_tokens) if prompt_tokens is None else prompt_tokens
-    if not 1 <= count <= config.max_prompt_tokens:
-        raise MohError(f"this preset takes prompts of 1 to {config.max_prompt_tokens} tokens")
-    processor.prompt_tokenizer = _FixedPrompt(processor.random.integers(config.vocabulary, size=count).tolist())
-    backend_config = replace(make_backend_config(bundle, len(processor.cameras), threads=threads), precision=precision)
+    model, processor = bundle.manifest.model, Processor(bundle)
+    count = min(16, model.max_prompt_tokens) if prompt_tokens is None else prompt_tokens
+    if not 1 <= count <= model.max_prompt_tokens:
+        raise MohError(f"this preset takes prompts of 1 to {model.max_prompt_tokens} tokens")
+    processor.prompt_tokenizer = _FixedPrompt(processor.random.integers(model.vocabulary, size=count).tolist())
+    config = replace(make_backend_config(bundle, len(processor.cameras), threads=threads), precision=precision)
     if precision == "fp8" and torch.cuda.is_available():
-        backend_config = replace(
-            backend_config, input_ranges=measure_input_ranges(backend_config, [probe(backend_config)], "cuda")
-        )
+        config = replace(config, input_ranges=measure_input_ranges(config, [probe(config)], "cuda"))
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    return Policy(processor, backend_config, backend)
+    return Policy(processor, config, backend)
 
 
 class Benchmark:
@@ -94,7 +81,8 @@ class Benchmark:
         self._task = manifest.prompt.instructions[0] if isinstance(manifest.prompt, TaskPrompt) else TASK
         self.inputs = policy.processor.encode(self._frames[0], self._state, self._task)
 
-    def time(self, run: Callable[[ModelInputs], ModelOutputs], name: str) -> Timings:
+    def time(self, run: Callable[[ModelInputs], ModelOutputs], name: str) -> np.ndarray:
+        """(runs, 3) milliseconds to prepare the inputs, to `run` them, and to restore the actions."""
         processor, frames, marks = self.policy.processor, cycle(self._frames), []
         run(self.inputs)
         log.info("Timing %s", name)  # A progress bar's thread would take time from what is measured.
@@ -106,7 +94,7 @@ class Benchmark:
             marks.append((start, prepared, computed, time.perf_counter()))
             if computed - marks[0][0] > MAX_SECONDS and len(marks) >= MIN_RUNS:
                 break
-        return Timings(*(1000 * np.diff(marks)).T)
+        return 1000 * np.diff(marks)
 
     def measure(self) -> dict[str, Any]:
         backend = self.policy.backend
@@ -115,13 +103,14 @@ class Benchmark:
             "backend": backend.name,
             "precision": backend.precision,
             "device": torch.cuda.get_device_name() if on_gpu else f"CPU, threads: {self.policy.backend_config.threads}",
-            **timings.summary(),
+            **_summary(timings),
             "peak_host_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
             "peak_gpu_gb": torch.cuda.max_memory_reserved() / 1e9 if backend.name == "cuda" else None,
         }
         stages = backend.stage_ms(self.inputs) if hasattr(backend, "stage_ms") else {}
-        rest = {"copies, less overlap" if stages else "model": np.median(timings.model) - sum(stages.values())}
-        stages = {"prepare": np.median(timings.prepare), **stages, **rest, "restore": np.median(timings.restore)}
+        prepare, model, restore = np.median(timings, axis=0)
+        rest = {"copies, less overlap" if stages else "model": model - sum(stages.values())}
+        stages = {"prepare": prepare, **stages, **rest, "restore": restore}
         return result | {"stages_ms": {name: float(value) for name, value in stages.items()}}
 
     def baseline(self, name: str) -> dict[str, float]:
@@ -129,13 +118,18 @@ class Benchmark:
         form = baseline_form(name, self.policy.backend_config, self.inputs)
         theirs, ours = form.run(self.inputs).actions, self.policy.backend.run(self.inputs).actions
         difference = float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
-        return self.time(form.run, name).summary() | {"relative_difference": difference}
+        return _summary(self.time(form.run, name)) | {"relative_difference": difference}
 
 
-def baseline_form(name: str, backend_config: BackendConfig, inputs: ModelInputs) -> Backend:
+def baseline_form(name: str, config: BackendConfig, inputs: ModelInputs) -> Backend:
     forms = runpy.run_path(str(shipped("benchmarks/baselines.py")))["BASELINES"]
     if name not in forms:
         raise UnknownNameError("baseline", name, [*forms, "none"])
     if name == "compiled" and not torch.cuda.is_available():
         raise MohError("the compiled baseline needs a GPU")
-    return forms[name](backend_config, inputs)
+    return forms[name](config, inputs)
+
+
+def _summary(timings: np.ndarray) -> dict[str, float]:
+    total = timings.sum(1)
+    return {"median_ms": float(np.median(total)), "p99_ms": float(np.percentile(total, 99)), "runs": len(total)}

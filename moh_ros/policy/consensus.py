@@ -45,7 +45,7 @@ class Consensus(Record):
         return not self.fixed_steps and self.max_steps(horizons) > self.min_steps
 
     def cut(self, disagreement: ArrayLike, horizons: Sequence[int]) -> tuple[int, float]:
-        """The number of steps to execute, and the threshold that they stay under."""
+        """From the (H,) disagreement: the number of steps to execute, and the threshold that they stay under."""
         values = np.asarray(disagreement, dtype=np.float64)
         if values.shape != (max(horizons),):
             raise MohError(f"disagreement has shape {values.shape}, but the chunk has {max(horizons)} steps")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeInt, model_validator
 
 from moh_ros.embodiment import Embodiment
@@ -20,6 +20,8 @@ TOKENIZER_FILE = "tokenizer.model"
 FORMAT_VERSION = 1
 
 Resize = Literal["antialiased", "lerobot", "lerobot_0.4"]
+_MIN_SPREAD = 0.002  # In any unit: about one count of a hobby servo's encoder, in radians.
+_MIN_SPREAD_SHARE = 0.01  # Of the livelier dimensions' spread, which tells the size of the unit.
 
 
 class Scaling(Record):
@@ -54,6 +56,17 @@ class Scaling(Record):
     @property
     def dims(self) -> int:
         return len(self.centre[0])
+
+
+def narrow_dimensions(spread: ArrayLike) -> tuple[int, ...]:
+    """The indices of the dimensions with almost no spread, in which a small offset normalises to a huge value.
+
+    `spread` is each dimension's standard deviation or half range in the data's units, as in `Scaling.scale`: of shape
+    (D,), or (H, D) with a row for each step of a chunk, of which the widest counts.
+    """
+    widest = np.atleast_2d(np.abs(spread)).max(0)
+    lively = np.quantile(widest, 0.75, method="higher")
+    return tuple(np.flatnonzero(widest < max(_MIN_SPREAD, _MIN_SPREAD_SHARE * lively)).tolist())
 
 
 class TextPrompt(Record):
@@ -134,8 +147,6 @@ class Manifest(Record):
                 f"{len(body.state)} state and {len(body.actions)} action dimensions are named, "
                 f"but the statistics have {self.state.dims} and {self.actions.dims}"
             )
-        if len({action.joint for action in body.actions}) < len(body.actions):
-            raise ValueError("each joint may have only one action")
         for dim in self.delta_dims:
             if body.state[dim] != body.actions[dim]:
                 raise ValueError(f"delta dimension {dim} adds an action ({body.actions[dim]}) to {body.state[dim]}")

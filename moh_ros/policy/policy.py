@@ -52,7 +52,7 @@ def load_policy(
     """Loads a bundle by its shipped name or path.
 
     Args:
-        precision: of the products on a GPU. `fp8` needs `moh export --precision fp8` first.
+        precision: of the matrix multiplications on a GPU. `fp8` needs `moh export --precision fp8` first.
         masked: cameras of the model that the robot lacks.
         denoising_steps: in place of the bundle's. Fewer are faster, and give other actions.
         threads: of the CPU, for this process's torch too. By default, one for a small model and else torch's own.

@@ -85,7 +85,7 @@ class Processor:
             raise MohError(f"this model cannot run without its cameras {', '.join(masked)}")
         self.prompt_tokenizer = PromptTokenizer(manifest, bundle.tokenizer)
         self.random = np.random.default_rng(seed)
-        self._space = model_space(manifest)
+        self.space = model_space(manifest)
 
     def encode(
         self, images: Mapping[str, ArrayLike], state: ArrayLike, prompt: str, noise: ArrayLike | None = None
@@ -95,14 +95,15 @@ class Processor:
             raise UnknownNameError("camera", min(unknown), self.cameras)
         size, resize = config.vision.image_size, self.manifest.resize
         pixels = np.stack([letterbox(_picture(images, name), size, resize) for name in self.cameras])
-        normalized = self._space.state(_numbers("state", state, (self.manifest.state.dims,)))
+        normalized = self.space.state(_numbers("state", state, (self.manifest.state.dims,)))
         shape = (config.chunk_steps, config.action_dim)
         sample = self.random.standard_normal(shape) if noise is None else _numbers("noise", noise, shape)
         tokens = self.prompt_tokenizer.tokens(prompt, normalized)
         return ModelInputs(pixels, tokens, zero_pad(normalized, config.action_dim), sample.astype(np.float32))
 
     def decode(self, outputs: ModelOutputs, state: ArrayLike) -> Chunk:
-        actions = self._space.targets(outputs.actions, np.asarray(state))
+        """`state` is the (S,) one that `encode` was given."""
+        actions = self.space.targets(outputs.actions, np.asarray(state))
         return Chunk(actions, outputs.disagreement, outputs.gate_weights, outputs.actions)
 
 

@@ -21,7 +21,7 @@ from moh_ros.policy.manifest import TaskPrompt
 from moh_ros.policy.processor import letterbox, model_space
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import MohNode
-from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Arrivals, Inputs, image_type, loss_advice
+from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, TopicStatistics, image_type, loss_advice
 from moh_ros.ros.streamer.controller_check import ControllerCheck
 
 UNUSUAL = 4.0  # A normalised state beyond this is far from all training data, under either kind of statistics.
@@ -44,11 +44,11 @@ class Doctor(MohNode):
         super().__init__("moh_doctor", **options)
         self._deployment, self._robot = deployment, deployment.robot
         self._observer = Observer(self._robot, deployment.cameras)
-        self._inputs = Inputs(self, self._robot, self._observer, lambda: None)
+        self._inputs = SensorSubscriptions(self, self._robot, self._observer, lambda: None)
         self.now_and_then(self._inputs.refresh)
-        self._joint_topics = {topic: Arrivals() for topic in self._robot.joint_states}
+        self._joint_topics = {topic: TopicStatistics() for topic in self._robot.joint_states}
         for topic, arrivals in self._joint_topics.items():
-            self.create_subscription(JointState, topic, arrivals.note, qos_profile_sensor_data)
+            self.create_subscription(JointState, topic, arrivals.add, qos_profile_sensor_data)
         groups = {name: group for name, group in self._robot.groups.items() if not group.is_action}
         self._checks = {
             name: ControllerCheck(self, self._robot, group) for name, group in groups.items() if group.check_controller
@@ -80,7 +80,9 @@ class Doctor(MohNode):
                 )
             yield Finding("ok", "picture", f"what the model sees is in {picture}; compare it with the training data")
 
-    def _topic(self, subject: str, topic: str, message_type: type, arrivals: Arrivals, rate_hz: float) -> Finding:
+    def _topic(
+        self, subject: str, topic: str, message_type: type, arrivals: TopicStatistics, rate_hz: float
+    ) -> Finding:
         topic, wanted = self.resolve_topic_name(topic), f"sensor_msgs/msg/{message_type.__name__}"
         publishers = self.get_publishers_info_by_topic(topic)
         if not publishers:
@@ -116,7 +118,7 @@ class Doctor(MohNode):
             )
         return Finding("ok", subject, text)
 
-    def _camera(self, name: str, arrivals: Arrivals) -> Iterator[Finding]:
+    def _camera(self, name: str, arrivals: TopicStatistics) -> Iterator[Finding]:
         subject, camera, manifest = f"camera {name}", self._robot.cameras[name], self._deployment.manifest
         yield self._topic(subject, camera.topic, image_type(camera), arrivals, self._deployment.rate_hz)
         if (message := arrivals.last) is None:

@@ -22,7 +22,7 @@ from moh_ros.workers import run_all
 
 
 @dataclass(frozen=True)
-class Trial:
+class Condition:
     """A model, and the conditions that it runs under."""
 
     model: str
@@ -33,24 +33,24 @@ class Trial:
 
 
 @lru_cache(maxsize=1)
-def _rollout(trial: Trial) -> Rollout:
-    return Rollout(Deployment("sim", trial.model), trial.backend, trial.consensus, trial.latency_steps)
+def _rollout(condition: Condition) -> Rollout:
+    return Rollout(Deployment("sim", condition.model), condition.backend, condition.consensus, condition.latency_steps)
 
 
-def _run(job: tuple[Trial, str, int, int], filming: bool = False) -> Outcome:
-    trial, task, seed, episode = job
-    world = shared_world(trial.spread)
+def _run(job: tuple[Condition, str, int, int], filming: bool = False) -> Outcome:
+    condition, task, seed, episode = job
+    world = shared_world(condition.spread)
     world.reset(task, seed, episode)
-    return _rollout(trial).run(world, filming)
+    return _rollout(condition).run(world, filming)
 
 
-def _choose_tasks(trials: Sequence[Trial], tasks: Sequence[str] | None) -> list[str]:
-    """The keys of `tasks`, or of all that every model knows. Refuses a trial that cannot run."""
+def _choose_tasks(conditions: Sequence[Condition], tasks: Sequence[str] | None) -> list[str]:
+    """The keys of `tasks`, or of all that every model knows. Refuses a condition that cannot run."""
     keys = list(dict.fromkeys(map(simulated_task, tasks or TASKS)))
-    for trial in trials:
-        check_names(trial.backend, "bf16")
-        check_spread(trial.spread)
-        if isinstance(prompt := _rollout(trial).deployment.manifest.prompt, TaskPrompt):
+    for condition in conditions:
+        check_names(condition.backend, "bf16")
+        check_spread(condition.spread)
+        if isinstance(prompt := _rollout(condition).deployment.manifest.prompt, TaskPrompt):
             known = [key for key in keys if canonical(instruction(key)) in map(canonical, prompt.instructions)]
             if known != keys and (tasks or not known):
                 raise UnknownNameError("task", next(key for key in keys if key not in known), prompt.instructions)
@@ -58,20 +58,22 @@ def _choose_tasks(trials: Sequence[Trial], tasks: Sequence[str] | None) -> list[
     return keys
 
 
-def film(trial: Trial, path: Path, seed: int = 0, tasks: Sequence[str] | None = None) -> None:
+def film(condition: Condition, path: Path, seed: int = 0, tasks: Sequence[str] | None = None) -> None:
     """Write a video of the first episode of each task."""
     if path.exists():
         raise MohError(f"{path} exists, and is never overwritten")
-    outcomes = [_run((trial, task, seed, 0), filming=True) for task in _choose_tasks([trial], tasks)]
+    outcomes = [_run((condition, task, seed, 0), filming=True) for task in _choose_tasks([condition], tasks)]
     write_video([snapshot for outcome in outcomes for snapshot in outcome.snapshots], path, 1 / (FRAME_TICKS * TICK))
 
 
 def evaluate(
-    trials: Sequence[Trial], episodes: int, seed: int = 0, tasks: Sequence[str] | None = None, workers: int = 0
+    conditions: Sequence[Condition], episodes: int, seed: int = 0, tasks: Sequence[str] | None = None, workers: int = 0
 ) -> list[dict[str, Any]]:
-    """Each trial's score over the same `episodes` layouts of each task. It does not depend on `workers`."""
-    keys = _choose_tasks(trials, tasks)
-    jobs = [(trial, task, seed, episode) for trial in trials for episode in range(episodes) for task in keys]
+    """Each condition's score over the same `episodes` layouts of each task. It does not depend on `workers`."""
+    keys = _choose_tasks(conditions, tasks)
+    jobs = [
+        (condition, task, seed, episode) for condition in conditions for episode in range(episodes) for task in keys
+    ]
     outcomes = run_all(_run, jobs, "Evaluating", workers)
     each = episodes * len(keys)
     return [_score(outcomes[first : first + each], keys) for first in range(0, len(jobs), each)]

@@ -1,22 +1,45 @@
 """Demonstrations for training: their frames in files at the model's size, and only their few numbers in memory."""
 
+import fcntl
 import hashlib
 import logging
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from moh_ros.backends.base import ModelInputs
-from moh_ros.data.episodes import Layout, Source
+from moh_ros.data.episodes import DataLayout, Source
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Resize
-from moh_ros.policy.processor import Processor
-from moh_ros.training.frame_cache import DecodedEpisode, decode_all
+from moh_ros.policy.processor import Processor, letterbox
+from moh_ros.workers import run_all
 
+_CACHE_VERSION = 2
 _log = logging.getLogger(__name__)
+
+
+class DecodedEpisode(NamedTuple):
+    frames: Path  # Raw (steps, cameras, S, S, 3) uint8.
+    first_frame: int
+    states: np.ndarray
+    actions: np.ndarray
+    instructions: list[str]
+    instruction_ids: np.ndarray
+    notes: list[str]
+
+
+class CacheFormat(NamedTuple):
+    """What is decoded: the `layout`, with each frame letterboxed to `image_size` pixels square."""
+
+    layout: DataLayout
+    image_size: int
+    resize: Resize = "antialiased"
 
 
 class Dataset:
@@ -28,19 +51,12 @@ class Dataset:
         instruction_ids: (N,) into `instructions`.
     """
 
-    def __init__(
-        self,
-        episodes: dict[str, DecodedEpisode],
-        layout: Layout,
-        image_size: int,
-        resize: Resize,
-        held_out: Collection[str],
-    ) -> None:
-        self.names, self.layout, self.resize, parts = list(episodes), layout, resize, list(episodes.values())
+    def __init__(self, episodes: dict[str, DecodedEpisode], form: CacheFormat, held_out: Collection[str]) -> None:
+        self.names, self.layout, self.resize, parts = list(episodes), form.layout, form.resize, list(episodes.values())
         for name, part in episodes.items():
             if (part.states.shape[1], part.actions.shape[1]) != (parts[0].states.shape[1], parts[0].actions.shape[1]):
                 raise MohError(f"{name} and {self.names[0]} differ in their numbers of state or action dimensions")
-        self.frame_shape = (len(layout.cameras), image_size, image_size, 3)
+        self.frame_shape = (len(form.layout.cameras), form.image_size, form.image_size, 3)
         self.frame_bytes = int(np.prod(self.frame_shape))
         self.starts = np.cumsum([0, *(len(part.states) for part in parts)])
         self.states = np.concatenate([part.states for part in parts])
@@ -115,8 +131,8 @@ class Dataset:
                 raise MohError(f"the cache file {path} has been cut short; repeat the command to make it again")
 
 
-def first_layout(sources: Sequence[Source], preferred: Embodiment | None) -> Layout:
-    """That of the first episode that has one."""
+def first_layout(sources: Sequence[Source], preferred: Embodiment | None) -> DataLayout:
+    """The layout of the first source that can give one."""
     faults = []
     for source in sources:
         try:
@@ -126,16 +142,15 @@ def first_layout(sources: Sequence[Source], preferred: Embodiment | None) -> Lay
     raise MohError(f"no episode can be used. {faults[0]}")
 
 
-def load_dataset(
-    sources: Sequence[Source],
-    layout: Layout,
-    image_size: int,
-    cache: Path,
-    workers: int = 0,
-    resize: Resize = "antialiased",
-) -> Dataset:
-    """Decodes what `cache` lacks. An episode that cannot be used is named and left out."""
-    results = decode_all(sources, layout, image_size, resize, cache, workers)
+def load_dataset(sources: Sequence[Source], form: CacheFormat, cache: Path, workers: int = 0) -> Dataset:
+    """Decodes what the folder `cache` lacks or holds damaged. An episode that cannot be used is named and left out."""
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Runs that share a cache wait for the first one's work.
+        for frames in cache.glob(f"{'[0-9a-f]' * 32}.frames"):
+            if not frames.with_suffix(".npz").exists():  # Its run was killed.
+                frames.unlink()
+        results = run_all(partial(_decode, form, cache), sources, "Reading episodes", workers, fork=True)
     episodes = {}
     for source, result in zip(sources, results, strict=True):
         if isinstance(result, str):
@@ -148,4 +163,48 @@ def load_dataset(
         _log.warning("Left out %d of %d episodes in all", len(sources) - len(episodes), len(sources))
     for note, count in Counter(note for episode in episodes.values() for note in episode.notes).items():
         _log.warning("In %d of %d episodes, %s", count, len(episodes), note)
-    return Dataset(episodes, layout, image_size, resize, {source.name for source in sources if source.held_out})
+    return Dataset(episodes, form, {source.name for source in sources if source.held_out})
+
+
+def _decode(form: CacheFormat, cache: Path, source: Source) -> DecodedEpisode | str:
+    """The episode, or why it cannot be used."""
+    layout, image_size, resize = form
+    key = repr((_CACHE_VERSION, source.fingerprint(), layout.cameras, layout.embodiment, image_size, resize))
+    frames = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.frames"
+    numbers = frames.with_suffix(".npz")
+    if numbers.exists():
+        try:
+            return _load(frames)
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+            _log.warning("The cache of %s is damaged, and is made again", source.name)
+            numbers.unlink()
+    try:
+        with frames.open("wb") as file:
+
+            def keep(images: dict[str, np.ndarray]) -> None:
+                if missing := [name for name in layout.cameras if name not in images]:
+                    raise MohError(f"it has no camera {', '.join(missing)}")
+                file.writelines(letterbox(images[name], image_size, resize).tobytes() for name in layout.cameras)
+
+            episode = source.read(layout, keep)
+    except MohError as error:
+        frames.unlink()
+        return str(error)
+    instructions, ids = np.unique(episode.instructions, return_inverse=True)
+    tables = [np.ascontiguousarray(table, np.float32) for table in (episode.states, episode.actions)]
+    notes = np.array(episode.notes, str)
+    np.savez(numbers, frames.stat().st_size, episode.first_frame, *tables, instructions, ids.astype(np.int32), notes)
+    return _load(frames)
+
+
+def _load(frames: Path) -> DecodedEpisode:
+    with frames.with_suffix(".npz").open("rb") as file, np.load(file) as stored:
+        size, first_frame, states, actions, instructions, ids, notes = stored.values()
+    if frames.stat().st_size != size:
+        raise EOFError(frames)
+    return DecodedEpisode(frames, int(first_frame), states, actions, instructions.tolist(), ids, notes.tolist())
+
+
+def evenly_spaced(size: int, count: int) -> np.ndarray:
+    """Up to `count` distinct indices, evenly over `size`."""
+    return np.linspace(0, size - 1, min(size, count)).round().astype(int)

@@ -35,7 +35,7 @@ class Monitor:
         self._add(Event(step=step, summary=Summary(value=values)))
         self._bar.update(self._task, completed=progress, status=f"step {step}, loss {scalars['train/total']:.4f}")
 
-    def say(self, line: str) -> None:
+    def print(self, line: str) -> None:
         if self._events:
             self._bar.console.print(line, markup=False, highlight=False, soft_wrap=True)
 

@@ -12,15 +12,15 @@ from rich.text import Text
 
 from moh_ros.control.robot import load_robot
 from moh_ros.data.discovery import find_sources
-from moh_ros.data.episodes import DataOptions, Layout
+from moh_ros.data.episodes import DataLayout, DataOptions
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import read_manifest
 from moh_ros.policy.policy import Policy, load_policy
 from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
 from moh_ros.tasks import instruction
-from moh_ros.training.dataset import Dataset, first_layout, load_dataset
-from moh_ros.training.statistics import outlying_dimensions
+from moh_ros.training.dataset import CacheFormat, Dataset, evenly_spaced, first_layout, load_dataset
+from moh_ros.training.initialization import outlying_dimensions
 
 MAX_CHUNKS = 1000
 _EXAMPLE_CHUNKS = 20
@@ -69,15 +69,15 @@ def evaluate(
     sources = find_sources(data, load_robot(robot) if robot else None, task and instruction(task), options)
     masked = [name for name in first_layout(sources, manifest.embodiment).masked if name in manifest.cameras]
     with scratch_folder() as cache:
-        layout = Layout(tuple(name for name in manifest.cameras if name not in masked), manifest.embodiment)
-        dataset = load_dataset(sources, layout, manifest.model.vision.image_size, cache, resize=manifest.resize)
+        layout = DataLayout(tuple(name for name in manifest.cameras if name not in masked), manifest.embodiment)
+        dataset = load_dataset(sources, CacheFormat(layout, manifest.model.vision.image_size, manifest.resize), cache)
         ours, theirs = (dataset.states.shape[1], dataset.actions.shape[1]), (manifest.state.dims, manifest.actions.dims)
         if ours != theirs:
             raise MohError(f"the data has {ours} state and action dimensions, and the model {theirs}")
         if outlying := outlying_dimensions(manifest, dataset):
             _log.warning("The data lies far outside the model's statistics in %s; check its units", outlying)
         policy = load_policy(model, backend, masked=masked, seed=0)
-        steps = np.linspace(0, len(dataset) - 1, min(len(dataset), MAX_CHUNKS)).round().astype(int)
+        steps = evenly_spaced(len(dataset), MAX_CHUNKS)
         truth, recorded = dataset.chunks(steps, manifest.model.chunk_steps)
         held = dataset.actions[np.maximum(steps - 1, dataset.starts[dataset.episodes_of(steps)]), None]
         counts = np.where(recorded.any(0), recorded.sum(0), np.nan)[:, None]

@@ -13,7 +13,7 @@ from moh_ros.backends.choice import open_backend
 from moh_ros.backends.fp8 import EmulatedBackend, measure_input_ranges
 from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import verify_backend
-from moh_ros.data.episodes import Layout, Source
+from moh_ros.data.episodes import DataLayout, Source
 from moh_ros.errors import MohError
 from moh_ros.policy.bundle import Bundle
 from moh_ros.policy.calibration import write_input_ranges
@@ -22,7 +22,7 @@ from moh_ros.policy.policy import make_backend_config
 from moh_ros.policy.processor import Processor
 from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
-from moh_ros.training.dataset import first_layout, load_dataset
+from moh_ros.training.dataset import CacheFormat, evenly_spaced, first_layout, load_dataset
 
 HELD_OUT = 1 / 3
 MAX_EPISODES = 24
@@ -52,17 +52,17 @@ def calibrate(bundle: Bundle, processor: Processor, sources: Sequence[Source], b
     fitted, held_out = sample_observations(processor, sources, samples)
     with scratch_folder(bundle.folder) as scratch:
         gpu = torch.cuda.is_available()
-        backend_config = replace(
+        config = replace(
             make_backend_config(bundle, len(processor.cameras)), cache=ArtifactCache(scratch, bundle.model)
         )
-        ranges = measure_input_ranges(backend_config, track(fitted, "Calibrating"), "cuda" if gpu else "cpu")
-        backend_config = replace(backend_config, precision="fp8", input_ranges=ranges)
+        ranges = measure_input_ranges(config, track(fitted, "Calibrating"), "cuda" if gpu else "cpu")
+        config = replace(config, precision="fp8", input_ranges=ranges)
         if gpu:
             torch.cuda.empty_cache()
-            candidate = open_backend(backend, backend_config)
+            candidate = open_backend(backend, config)
         else:
-            verify_backend(candidate := EmulatedBackend(backend_config), backend_config)
-        drift = measure_drift(candidate, backend_config, held_out, bundle.manifest.actions.dims)
+            verify_backend(candidate := EmulatedBackend(config), config)
+        drift = measure_drift(candidate, config, held_out, bundle.manifest.actions.dims)
         found = f"on {len(held_out)} held-out observations ({candidate.name}): {drift}"
         if not all(value <= limit for value, limit in zip(drift, LIMITS, strict=True)):
             raise MohError(f"FP8 drifts from torch {found}. The limits are: {LIMITS}. Nothing was written; use bf16")
@@ -78,17 +78,15 @@ def sample_observations(
     processor: Processor, sources: Sequence[Source], samples: int
 ) -> tuple[list[ModelInputs], list[ModelInputs]]:
     """Observations to calibrate on, and others to judge by: from other episodes, where there are several."""
-    embodiment = processor.manifest.embodiment or first_layout(sources, None).embodiment
-    chosen, size = [sources[i] for i in _spread(len(sources), MAX_EPISODES)], processor.manifest.model.vision.image_size
-    with scratch_folder() as decoded:
-        dataset = load_dataset(
-            chosen, Layout(processor.cameras, embodiment), size, decoded, resize=processor.manifest.resize
-        )
+    manifest, chosen = processor.manifest, [sources[i] for i in evenly_spaced(len(sources), MAX_EPISODES)]
+    layout = DataLayout(processor.cameras, manifest.embodiment or first_layout(sources, None).embodiment)
+    with scratch_folder() as cache:
+        dataset = load_dataset(chosen, CacheFormat(layout, manifest.model.vision.image_size, manifest.resize), cache)
         if len(dataset) < MIN_OBSERVATIONS:
             raise MohError(f"the data has {len(dataset)} steps, and calibration needs {MIN_OBSERVATIONS} or more")
 
         def encode(steps: np.ndarray, count: int) -> list[ModelInputs]:
-            return [dataset.encode(processor, step) for step in steps[_spread(len(steps), count)]]
+            return [dataset.encode(processor, step) for step in steps[evenly_spaced(len(steps), count)]]
 
         fitted, held_out = dataset.split(HELD_OUT)
         if not len(held_out):
@@ -97,11 +95,9 @@ def sample_observations(
         return encode(fitted, samples - judged), encode(held_out, judged)
 
 
-def measure_drift(
-    candidate: Backend, backend_config: BackendConfig, observations: Sequence[ModelInputs], dims: int
-) -> Drift:
+def measure_drift(candidate: Backend, config: BackendConfig, observations: Sequence[ModelInputs], dims: int) -> Drift:
     """Against the `torch` back end, on the first `dims` action dimensions and at the default consensus settings."""
-    reference, horizons = TorchBackend(backend_config), backend_config.model.config.horizons
+    reference, horizons = TorchBackend(config), config.model.config.horizons
     squares, steps = [], []
     for inputs in track(observations, "Comparing with torch"):
         got, wanted = candidate.run(inputs), reference.run(inputs)
@@ -109,8 +105,3 @@ def measure_drift(
         steps.append(consensus_steps(got.disagreement, horizons) - consensus_steps(wanted.disagreement, horizons))
     more, fewer = np.maximum(steps, 0).mean(), np.maximum(np.negative(steps), 0).mean()
     return Drift(*map(float, (np.mean(squares) ** 0.5, np.max(squares) ** 0.5, more, fewer)))
-
-
-def _spread(size: int, count: int) -> np.ndarray:
-    """Up to `count` distinct indices, evenly over `size`."""
-    return np.linspace(0, size - 1, min(size, count)).round().astype(int)

@@ -1,4 +1,4 @@
-"""What a training run is told, and the two recipes that fill in the rest."""
+"""The options of a training run, and the optimiser's defaults for fine-tuning and for training from scratch."""
 
 import math
 from pathlib import Path
@@ -13,7 +13,7 @@ Mode = Literal["whole", "expert", "lora"]
 Optimizer = Literal["adamw", "muon"]
 
 
-class Settings(DataOptions):
+class TrainingSettings(DataOptions):
     """The options of `moh train`. None leaves a value to the recipe."""
 
     init: str | None = None
@@ -56,11 +56,11 @@ class Recipe(Record):
     average_decay: float | None
 
     def progress(self, step: int, elapsed: float) -> float:
-        """From 0 to 1."""
+        """The share of the run that is done at `step`, after `elapsed` seconds."""
         return min(1.0, max(step / (self.steps or math.inf), elapsed / (self.seconds or math.inf)))
 
     def rate(self, step: int, elapsed: float) -> float:
-        """A linear warm-up, over no more than a tenth of the run, then a cosine."""
+        """The learning rate: a linear warm-up, over no more than a tenth of the run, then a cosine."""
         share = min(0.1, self.warmup_steps / self.steps) if self.steps else 0.0
         warm = min(1.0, max((step + 1) / self.warmup_steps, self.progress(step + 1, elapsed) / 0.1))
         decayed = max(0.0, self.progress(step, elapsed) - share) / (1 - share)
@@ -68,7 +68,7 @@ class Recipe(Record):
         return self.learning_rate * warm * (self.final_ratio + (1 - self.final_ratio) * cosine)
 
 
-def choose_recipe(settings: Settings, on_gpu: bool) -> Recipe:
+def choose_recipe(settings: TrainingSettings, on_gpu: bool) -> Recipe:
     """The MoH authors' schedule for fine-tuning, and a faster one with weight averaging from scratch."""
     tuning = settings.init is not None
     optimizer = settings.optimizer or ("adamw" if tuning or settings.shard else "muon")

@@ -13,7 +13,7 @@ from moh_ros.model.layers import Layer
 from moh_ros.model.loss import Loss, LossOptions
 from moh_ros.model.model import MohModel
 from moh_ros.training.muon import Muon, is_hidden
-from moh_ros.training.settings import Recipe
+from moh_ros.training.settings import Recipe, TrainingSettings
 
 _CLIP_NORM = 1.0
 _UNDECAYED = ("gains", "shifts", "embedding")
@@ -22,23 +22,16 @@ _UNDECAYED = ("gains", "shifts", "embedding")
 class Trainer:
     """Trains those weights of `model` that require gradients. A step never waits for the GPU.
 
-    With `graph`, the forward and backward pass replay as one CUDA graph, so every batch must have the same shapes.
+    `graph` says that every batch has the same shapes, so the forward and backward pass may replay as a CUDA graph.
     """
 
     def __init__(
-        self,
-        model: MohModel,
-        recipe: Recipe,
-        options: LossOptions,
-        processes: PartialState,
-        bf16: bool,
-        shard: bool = False,
-        graph: bool = False,
+        self, model: MohModel, recipe: Recipe, settings: TrainingSettings, state: PartialState, bf16: bool, graph: bool
     ) -> None:
-        self._seed = torch.initial_seed()
-        self._recipe, self._options, self._processes = recipe, options, processes
-        self._autocast = partial(torch.autocast, processes.device.type, torch.bfloat16, bf16, cache_enabled=False)
-        self.model, self._parallel = model, _distribute(model, processes, bf16, shard)
+        self._seed, self._recipe, self._processes = torch.initial_seed(), recipe, state
+        self._options = LossOptions(balance_weight=settings.balance_weight, reweight=settings.reweight)
+        self._autocast = partial(torch.autocast, state.device.type, torch.bfloat16, bf16, cache_enabled=False)
+        self.model, self._parallel = model, _distribute(model, state, bf16, settings.shard)
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         hidden = {name: w for name, w in self.weights.items() if recipe.optimizer == "muon" and is_hidden(name, w)}
         self._muon = Muon(hidden, recipe.weight_decay)
@@ -51,9 +44,9 @@ class Trainer:
         self._optimizer = torch.optim.AdamW(groups, recipe.learning_rate, (0.9, 0.95), fused=True)
         for weight in others.values():  # Made now, so that a checkpoint can be read into them.
             moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-            self._optimizer.state[weight] = {"step": torch.zeros((), device=processes.device), **moments}
+            self._optimizer.state[weight] = {"step": torch.zeros((), device=state.device), **moments}
         self._average = {name: w.detach().clone() for name, w in self.weights.items() if recipe.average_decay}
-        self._graph = graph and processes.device.type == "cuda" and processes.num_processes == 1
+        self._graph = graph and settings.cuda_graph and state.device.type == "cuda" and state.num_processes == 1
         self._replay: Callable[[dict[str, Tensor]], Tensor] | None = None
 
     def step(self, batch: dict[str, Tensor], number: int, rate: float) -> Tensor:
@@ -62,7 +55,7 @@ class Trainer:
             self._replay = self._capture(batch)
         # For the gate's noise. All else that is random comes with the batch.
         torch.manual_seed(hash((self._seed, self._processes.process_index, number)))
-        losses = (self._replay or self._differentiate)(batch)
+        losses = (self._replay or self._forward_backward)(batch)
         weights = list(self.weights.values())
         nn.utils.clip_grad_norm_(weights, _CLIP_NORM, foreach=True)
         for group in self._optimizer.param_groups:
@@ -77,7 +70,7 @@ class Trainer:
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Lends the model the weights that `result` gives. In place, since a CUDA graph holds their addresses."""
+        """Swaps the averaged weights in for the block. In place, since a CUDA graph holds their addresses."""
         self._swap_average()
         try:
             yield
@@ -95,7 +88,7 @@ class Trainer:
         return torch.stack(loss)
 
     def mean(self, values: Tensor) -> Tensor:
-        """Over the processes."""
+        """The mean of `values` over all processes."""
         if self._processes.num_processes > 1:
             torch.distributed.all_reduce(values := values.to(self._processes.device) / self._processes.num_processes)
         return values
@@ -125,7 +118,7 @@ class Trainer:
             self.weights[name].copy_(average)
             average.copy_(raw)
 
-    def _differentiate(self, batch: dict[str, Tensor]) -> Tensor:
+    def _forward_backward(self, batch: dict[str, Tensor]) -> Tensor:
         self.model.zero_grad()
         with self._autocast():
             loss: Loss = self._parallel(**batch, options=self._options)
@@ -139,11 +132,11 @@ class Trainer:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for _ in range(3):
-                self._differentiate(inputs)
+                self._forward_backward(inputs)
         torch.cuda.current_stream().wait_stream(stream)
         self.model.zero_grad()
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            losses = self._differentiate(inputs)
+            losses = self._forward_backward(inputs)
 
         def replay(batch: dict[str, Tensor]) -> Tensor:
             for name, tensor in inputs.items():

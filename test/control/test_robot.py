@@ -5,7 +5,7 @@ import pytest
 
 from moh_ros.control.joint_space import JointUnits, robot_space
 from moh_ros.control.robot import Robot, load_robot
-from moh_ros.embodiment import Dimension
+from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError
 from moh_ros.resources import shipped
 
@@ -117,7 +117,7 @@ def test_units_follow_the_models_order_and_offset_only_positions(load):
     [
         ([("1", "position"), ("hand", "position")], ["top"], "'hand' is not one of robot bench; valid: 1, grip"),
         ([("1", "position")], ["top"], "no action for grip"),
-        ([("1", "position"), ("1", "velocity"), ("grip", "position")], ["top"], "two actions for 1"),
+        ([("1", "position"), ("1", "velocity"), ("grip", "position")], ["top"], "only one action"),
         ([("x", "cartesian"), ("grip", "position")], ["top"], "Cartesian"),
         ([("1", "velocity"), ("grip", "position")], ["spare", "tpo"], "needs camera tpo, but robot bench has top"),
     ],
@@ -126,7 +126,7 @@ def test_a_model_that_does_not_fit_is_refused_by_name(load, actions, cameras, me
     robot = load()
     dimensions = tuple(Dimension(joint=joint, quantity=quantity) for joint, quantity in actions)
     with pytest.raises(MohError, match=message):
-        robot_space(robot, robot.embodiment().model_copy(update={"actions": dimensions}))
+        robot_space(robot, Embodiment.parse(dict(robot.embodiment()) | {"actions": dimensions}, "model"))
         robot.find_cameras(cameras)
 
 

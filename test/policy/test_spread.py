@@ -1,6 +1,6 @@
 import pytest
 
-from moh_ros.policy.spread import narrow_dimensions
+from moh_ros.policy.manifest import narrow_dimensions
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from std_msgs.msg import Float64MultiArray
 
 from moh_ros.policy.deployment import Deployment
 from moh_ros.ros.doctor import Doctor
-from moh_ros.ros.policy.inputs import Arrivals
+from moh_ros.ros.policy.sensors import TopicStatistics
 
 
 def test_the_simulator_passes(ros, bundle, tmp_path):
@@ -60,7 +60,7 @@ def test_each_fault_is_named_with_its_fix(ros, bundle, make_sensors, tmp_path):
 
 @pytest.mark.parametrize(("kept", "lost"), [([0, 1, 2, 3, 4], 0), ([0, 1, 2, 3], 0.2), ([0, 1], 0.6)])
 def test_lost_frames_are_counted_from_the_stamps(kept, lost):
-    arrivals = Arrivals()
+    arrivals = TopicStatistics()
     for frame in (5 * block + offset for block in range(20) for offset in kept):
-        arrivals.note(SimpleNamespace(header=SimpleNamespace(stamp=SimpleNamespace(sec=1, nanosec=frame * 10**6))))
+        arrivals.add(SimpleNamespace(header=SimpleNamespace(stamp=SimpleNamespace(sec=1, nanosec=frame * 10**6))))
     assert arrivals.lost == pytest.approx(lost, abs=0.02)

@@ -13,7 +13,7 @@ from moh_ros.model.model import random_model
 from moh_ros.policy.bundle import save_bundle
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
-from moh_ros.serve.server import Server, reserve
+from moh_ros.serve.server import Server, bind_socket
 from moh_ros.serve.service import PolicyService
 
 
@@ -56,7 +56,7 @@ def serve(connect, monkeypatch):
 
         def start(folder, consensus=None, **options):
             server = Server(PolicyService(load_policy(folder, "torch"), Consensus(**consensus or {}), **options))
-            listener = stack.enter_context(reserve("127.0.0.1", 0))
+            listener = stack.enter_context(bind_socket("127.0.0.1", 0))
             listener.listen()
             loop, stop, port = asyncio.new_event_loop(), asyncio.Event(), listener.getsockname()[1]
             thread = threading.Thread(target=loop.run_until_complete, args=(server.run(listener, stop),), daemon=True)

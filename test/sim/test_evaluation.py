@@ -12,7 +12,7 @@ from moh_ros.errors import MohError
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.policy import Policy
 from moh_ros.sim import rollout
-from moh_ros.sim.evaluation import Trial, evaluate
+from moh_ros.sim.evaluation import Condition, evaluate
 from moh_ros.sim.success import TASKS
 from moh_ros.sim.world import World, shared_world
 
@@ -35,8 +35,10 @@ def test_the_shipped_policy_does_every_task_without_standing_still():
 
 def test_settings_reach_the_loop():
     rules = [Consensus(ratio=0.5), Consensus(ratio=1.4), Consensus(fixed_steps=7)]
-    trials = [Trial("demo", "torch", rule) for rule in rules] + [Trial("demo", "torch", rules[-1], latency_steps=5)]
-    strict, lenient, fixed, slow = evaluate(trials, 1, tasks=["bread_in_bowl"], workers=1)
+    conditions = [Condition("demo", "torch", rule) for rule in rules] + [
+        Condition("demo", "torch", rules[-1], latency_steps=5)
+    ]
+    strict, lenient, fixed, slow = evaluate(conditions, 1, tasks=["bread_in_bowl"], workers=1)
     assert strict["mean_steps"] < lenient["mean_steps"]
     assert fixed["mean_steps"] == 7
     assert slow["tasks"]["bread_in_bowl"]["successes"] == 1
@@ -56,12 +58,12 @@ def test_what_holds_a_live_arm_is_a_fault_here_too(monkeypatch, owner, method, s
     world.reset("bread_in_bowl", 0)
     monkeypatch.setattr(owner, method, lambda *args: spoil(original(*args)) if world.time > 0.1 else original(*args))
     monkeypatch.setattr(rollout, "TIME_LIMIT", 0.7)
-    [score] = evaluate([Trial("demo", "torch")], 1, tasks=["bread_in_bowl"], workers=1)
+    [score] = evaluate([Condition("demo", "torch")], 1, tasks=["bread_in_bowl"], workers=1)
     assert score["faults"] == 1
 
 
 def test_the_score_does_not_depend_on_the_workers():
-    alone, shared = (evaluate([Trial("demo", "torch")], 2, tasks=["bread_in_bowl"], workers=n) for n in (1, 2))
+    alone, shared = (evaluate([Condition("demo", "torch")], 2, tasks=["bread_in_bowl"], workers=n) for n in (1, 2))
     assert alone == shared
 
 

@@ -1,5 +1,6 @@
 import os
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,21 +8,20 @@ import pytest
 import torch
 
 from moh_ros.data.discovery import find_sources
-from moh_ros.data.episodes import Layout
+from moh_ros.data.episodes import DataLayout
 from moh_ros.errors import MohError
 from moh_ros.model.config import preset
-from moh_ros.policy.bundle import load_bundle
+from moh_ros.policy.bundle import Bundle, load_bundle
 from moh_ros.policy.manifest import Scaling, TaskPrompt
 from moh_ros.policy.processor import Processor, letterbox, model_space
-from moh_ros.policy.prompt import PromptTokenizer
-from moh_ros.training import augmentation, batches
-from moh_ros.training.dataset import load_dataset
-from moh_ros.training.start import choose_cameras, describe
+from moh_ros.training import batches
+from moh_ros.training.dataset import CacheFormat, load_dataset
+from moh_ros.training.initialization import choose_cameras, make_manifest
 
 
 def load(folder, cache, workers=1):
     sources = find_sources([folder])
-    return load_dataset(sources, sources[0].layout(), 16, cache, workers)
+    return load_dataset(sources, CacheFormat(sources[0].layout(), 16), cache, workers)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def dataset(demos, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def manifest(dataset):
-    return describe(preset("small"), dataset, np.arange(len(dataset)), None)
+    return make_manifest(preset("small"), dataset, np.arange(len(dataset)), None)
 
 
 def test_frames_and_chunks_belong_to_their_steps(dataset):
@@ -49,8 +49,9 @@ def test_a_model_with_another_resize_gets_its_own_pixels_once(demos, tiny, tmp_p
     processor = Processor(replace(bundle, manifest=bundle.manifest.model_copy(update=update)))
     [source], raw = find_sources([demos / "episode_0"]), []
     source.read(source.layout(), raw.append)
-    load_dataset([source], source.layout(), 16, tmp_path)
-    stored = load_dataset([source], source.layout(), 16, tmp_path, resize="lerobot_0.4").encode(processor, 3)
+    load_dataset([source], CacheFormat(source.layout(), 16), tmp_path)
+    form = CacheFormat(source.layout(), 16, "lerobot_0.4")
+    stored = load_dataset([source], form, tmp_path).encode(processor, 3)
     assert np.array_equal(stored.pixels, [letterbox(image, 16, "lerobot_0.4") for image in raw[3].values()])
 
 
@@ -86,14 +87,14 @@ def test_a_truncated_cache_file_is_made_again_and_a_killed_runs_is_cleared(demos
 
 def test_episodes_that_their_dataset_sets_aside_are_the_held_out_ones(demos, tmp_path):
     sources = [replace(source, held_out=index == 1) for index, source in enumerate(find_sources([demos])[:3])]
-    dataset = load_dataset(sources, sources[0].layout(), 16, tmp_path, 1)
+    dataset = load_dataset(sources, CacheFormat(sources[0].layout(), 16), tmp_path, 1)
     assert dataset.split(0.05)[1].tolist() == list(range(40, 80)) and not len(dataset.split(0)[1])
 
 
 def test_still_joints_are_named_and_statistics_are_kept_only_while_they_fit(dataset, manifest, caplog):
     def statistics_after(state):
         init = SimpleNamespace(manifest=manifest.model_copy(update={"state": state}))
-        return describe(manifest.model, dataset, np.arange(len(dataset)), init).state
+        return make_manifest(manifest.model, dataset, np.arange(len(dataset)), init).state
 
     centre, scale = np.array(manifest.state.centre), np.array(manifest.state.scale)
     assert statistics_after(near := Scaling.of(centre, 2 * scale)) == near
@@ -104,7 +105,7 @@ def test_still_joints_are_named_and_statistics_are_kept_only_while_they_fit(data
 
 def test_a_wrist_camera_goes_to_a_wrist_slot():
     theirs = SimpleNamespace(cameras=("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"), model=preset("pi05"))
-    layout = choose_cameras(Layout(("gripper", "front"), None), SimpleNamespace(manifest=theirs))
+    layout = choose_cameras(DataLayout(("gripper", "front"), None), SimpleNamespace(manifest=theirs))
     assert layout.cameras == ("front", "gripper")
 
 
@@ -119,11 +120,10 @@ def test_still_dimensions_do_not_blow_up(dataset, manifest):
 
 def test_a_batch_is_the_same_however_it_is_shared_resumed_or_stored(dataset, manifest, monkeypatch):
     def stream(start, share=slice(8), resident=False):
-        frames = batches.Frames(dataset, torch.device("cpu"), resident)
+        frames = batches.FrameLoader(dataset, torch.device("cpu"), resident)
         assert (frames.resident is not None) == resident
-        return batches.Batches(
-            frames, np.arange(50, 62), manifest, PromptTokenizer(manifest), 8, share, 1, 1
-        ).starting_at(start)
+        processor = Processor(Bundle(Path(), manifest, None))
+        return batches.BatchLoader(frames, processor, 8, share, np.arange(50, 62), 1, 1).starting_at(start)
 
     monkeypatch.setattr(batches, "_free_bytes", lambda device: 2**30)
     whole = stream(0)
@@ -141,7 +141,7 @@ def test_augmentation_is_mild_and_nothing_at_strength_zero():
     )
 
     def change(strength):
-        matrices = map(torch.from_numpy, augmentation.draw(np.random.default_rng(0), (8, 2), strength))
-        return (augmentation.apply(pixels.byte(), *matrices) - pixels).abs().mean()
+        matrices = map(torch.from_numpy, batches.draw_augmentation(np.random.default_rng(0), (8, 2), strength))
+        return (batches.apply_augmentation(pixels.byte(), *matrices) - pixels).abs().mean()
 
     assert change(0) < 1e-3 and 5 < change(1) < 30

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from moh_ros.backends.names import check_names
-from moh_ros.cli.lists import integers, names
+from moh_ros.cli.options import integers, names
 from moh_ros.errors import MohError
 
 

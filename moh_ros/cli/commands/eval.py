@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from moh_ros.cli.data_options import DataUnits, IncludeFailed, Joints, StateJoints, parse_data_options
+from moh_ros.cli import options
 from moh_ros.errors import MohError
 
 _CLOSED_LOOP = ("episodes", "seed", "ratio", "fixed_steps", "latency_steps", "spread", "workers", "video")
@@ -16,11 +16,11 @@ _OPEN_LOOP = ("plots", "robot", "joints", "state_joints", "units", "include_fail
 
 def command(
     context: typer.Context,
-    model: Annotated[str, Argument(help="A shipped model's name, or a bundle's folder.")],
+    model: options.Model,
     episodes: Annotated[int, Option(min=1, max=100_000, help="Of each task.")] = 50,
     seed: Annotated[int, Option(min=0, help="No seed gives a layout that `moh demos` uses.")] = 0,
     task: Annotated[list[str] | None, Option(help="May be repeated. [default: all that the model knows]")] = None,
-    ratio: Annotated[float | None, Option(help="Of the consensus rule. [default: 1.1]")] = None,
+    ratio: options.Ratio = None,
     fixed_steps: Annotated[int, Option(help="Execute this many steps of each chunk, in place of consensus.")] = 0,
     latency_steps: Annotated[float, Option(help="Model steps from an observation to its chunk.")] = 1.0,
     spread: Annotated[float, Option(help="Scales the ranges of the objects' places and angles.")] = 1.0,
@@ -30,10 +30,10 @@ def command(
     data: Annotated[list[Path] | None, Option(help="Bags or a dataset: compare with them, in open loop.")] = None,
     plots: Annotated[Path | None, Option(help="With --data: a folder for plots of the errors.")] = None,
     robot: Annotated[str | None, Option(help="With --data: the robot file, for bags that do not carry it.")] = None,
-    joints: Joints = None,
-    state_joints: StateJoints = None,
-    units: DataUnits = None,
-    include_failed: IncludeFailed = False,
+    joints: options.Joints = None,
+    state_joints: options.StateJoints = None,
+    units: options.DataUnits = None,
+    include_failed: options.IncludeFailed = False,
     as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
 ) -> None:
     """Score a model: on the simulator's tasks or, with --data, against demonstrations."""
@@ -50,23 +50,19 @@ def command(
 
         if task and len(task) > 1:
             raise MohError("with --data, --task is the one instruction of every episode")
-        options = parse_data_options(joints, state_joints, units, include_failed)
-        report = open_loop.evaluate(
-            model, data, plots and plots.expanduser(), robot, task[0] if task else None, backend, options
-        )
+        given = options.parse_data_options(joints, state_joints, units, include_failed)
+        folder = plots and plots.expanduser()
+        report = open_loop.evaluate(model, data, folder, robot, next(iter(task or ()), None), backend, given)
         print(json.dumps(report.as_json())) if as_json else Console().print(report.table())
         return
 
-    from moh_ros.policy.consensus import Consensus
-    from moh_ros.sim.evaluation import Trial, evaluate, film
+    from moh_ros.sim.evaluation import Condition, evaluate, film
 
-    if ratio is not None and fixed_steps:
-        raise MohError("give --ratio or --fixed-steps, not both")
-    consensus = Consensus.parse({"fixed_steps": fixed_steps} | ({} if ratio is None else {"ratio": ratio}), "options")
-    trial = Trial(model, backend, consensus, latency_steps, spread)
+    consensus = options.parse_consensus(ratio=ratio, fixed_steps=fixed_steps)
+    condition = Condition(model, backend, consensus, latency_steps, spread)
     if video is not None:
-        film(trial, video.expanduser(), seed, task)
-    [score] = evaluate([trial], episodes, seed, task, workers)
+        film(condition, video.expanduser(), seed, task)
+    [score] = evaluate([condition], episodes, seed, task, workers)
     print(json.dumps(score) if as_json else _describe(score))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from moh_ros.cli.data_options import DataUnits, Joints, StateJoints, parse_data_options
+from moh_ros.cli.options import DataUnits, Joints, StateJoints, parse_data_options
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.tasks import instruction
 

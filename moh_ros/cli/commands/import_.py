@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from moh_ros.cli.lists import integers, names
+from moh_ros.cli.options import integers, names
 
 
 def command(

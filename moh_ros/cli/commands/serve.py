@@ -2,19 +2,18 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from moh_ros.backends.names import check_names
-from moh_ros.cli.lists import names
-from moh_ros.errors import MohError
+from moh_ros.cli.options import Model, Ratio, names, parse_consensus
 
 
 def command(
-    model: Annotated[str, Argument(help="A shipped model's name, or a bundle's folder.")],
+    model: Model,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     host: Annotated[str, Option(help="0.0.0.0 lets in anybody who can reach this host.")] = "127.0.0.1",
     prompt: Annotated[str | None, Option(help="For clients that send none.")] = None,
-    ratio: Annotated[float | None, Option(help="Of the consensus rule. [default: 1.1]")] = None,
+    ratio: Ratio = None,
     min_steps: Annotated[int | None, Option(help="Steps that always count as agreed. [default: 5]")] = None,
     min_horizons: Annotated[int | None, Option(help="Horizons that must reach a step for it to be agreed.")] = None,
     fixed_steps: Annotated[int, Option(help="Return this many steps, in place of consensus.")] = 0,
@@ -30,19 +29,17 @@ def command(
 
     from moh_ros.policy.consensus import Consensus
     from moh_ros.policy.manifest import read_manifest
-    from moh_ros.serve.server import Server, reserve
+    from moh_ros.serve.server import Server, bind_socket
     from moh_ros.serve.service import PolicyService
 
     check_names(backend, precision)
-    if ratio is not None and fixed_steps:
-        raise MohError("give --ratio or --fixed-steps, not both")
     horizons = read_manifest(model).model.horizons
-    given = {"ratio": ratio, "min_steps": min_steps, "min_horizons": min_horizons, "fixed_steps": fixed_steps}
-    usual = {"min_steps": min(Consensus.model_fields["min_steps"].default, horizons[-1])}
-    consensus = Consensus.parse(usual | {name: value for name, value in given.items() if value is not None}, "options")
+    if min_steps is None:
+        min_steps = min(Consensus().min_steps, horizons[-1])
+    consensus = parse_consensus(ratio=ratio, min_steps=min_steps, min_horizons=min_horizons, fixed_steps=fixed_steps)
     consensus.check(horizons)
 
-    with reserve(host, port) as listener:
+    with bind_socket(host, port) as listener:
         from moh_ros.policy.policy import load_policy
 
         policy = load_policy(model, backend, precision=precision, masked=names(masked) or (), seed=seed)

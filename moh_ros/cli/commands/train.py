@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from moh_ros.cli.data_options import DataUnits, IncludeFailed, Joints, StateJoints, parse_data_options
-from moh_ros.cli.lists import integers
+from moh_ros.cli.options import DataUnits, IncludeFailed, Joints, StateJoints, integers, parse_data_options
 
 
 def command(
@@ -43,11 +42,11 @@ def command(
 ) -> None:
     """Train a policy on demonstrations, or fine-tune one."""
     options = {name: value for name, value in locals().items() if name not in ("data", "out")}
-    from moh_ros.training.settings import Settings
+    from moh_ros.training.settings import TrainingSettings
 
     options |= {"horizons": integers(horizons, "--horizons"), "cache": cache and cache.expanduser()}
     options |= dict(parse_data_options(joints, state_joints, units, include_failed))
-    settings = Settings.parse(options, "options")
+    settings = TrainingSettings.parse(options, "options")
     from moh_ros.training.run import train
 
     train(data, out.expanduser(), settings)

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ def _definition(msgtype: str) -> tuple[MessageDefinition, str]:
     return MessageDefinition(MessageDefinitionFormat.MSG, source), typestore().hash_rihs01(msgtype)
 
 
-class BagWriter:
+class BagWriter(AbstractContextManager["BagWriter"]):
     """One new MCAP bag. It is a whole, valid bag after every flush, so a kill loses at most the last second.
 
     `robot` (its description as JSON), `task` and `info` go on topics of their own, ahead of the first message.
@@ -124,9 +124,6 @@ class BagWriter:
         self.abandon()
         with suppress(FileNotFoundError):
             shutil.rmtree(self.path)
-
-    def __enter__(self) -> "BagWriter":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -20,7 +20,7 @@ _SKIP = "-"
 
 
 @dataclass(frozen=True)
-class Vector:
+class VectorFeature:
     """A column of the tables. `dimensions` has None for an entry that is not used, and is empty if they are unknown."""
 
     key: str
@@ -37,7 +37,7 @@ class Vector:
         return [f"{self.key}[{label}]" for label, d in zip(labels, self.dimensions, strict=True) if d not in wanted]
 
 
-def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -> tuple[Vector, Vector]:
+def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -> tuple[VectorFeature, VectorFeature]:
     """The state and the action. Either both have dimensions, or neither."""
     state, action = (_vector(info, keys) for keys in (_STATE_KEYS, _ACTION_KEYS))
     joints, state_joints = options.joints, options.state_joints
@@ -67,17 +67,17 @@ def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -
             raise MohError(f"{state.key} has no joint of robot {robot.name}; name its entries with --state-joints")
     actions = [None if d and d.quantity != "position" and Dimension(joint=d.joint) in actions else d for d in actions]
     return (
-        Vector(state.key, state.width, state.names, tuple(states)),
-        Vector(action.key, action.width, action.names, tuple(actions)),
+        VectorFeature(state.key, state.width, state.names, tuple(states)),
+        VectorFeature(action.key, action.width, action.names, tuple(actions)),
     )
 
 
-def _vector(info: DatasetInfo, keys: tuple[str, ...]) -> Vector:
+def _vector(info: DatasetInfo, keys: tuple[str, ...]) -> VectorFeature:
     key = next((key for key in keys if key in info.features), None)
     if key is None:
         raise MohError(f"it needs {keys[0]}, but has {', '.join(info.features)}")
     width, names = math.prod(size or 1 for size in info.features[key].shape), _flatten(info.features[key].names)
-    return Vector(key, width, tuple(names) if len(set(names)) == len(names) == width else ())
+    return VectorFeature(key, width, tuple(names) if len(set(names)) == len(names) == width else ())
 
 
 def _flatten(names: Any) -> list[str]:
@@ -98,7 +98,7 @@ def _split(name: str) -> tuple[str, str]:
 
 
 def _dimensions(
-    vector: Vector, given: Sequence[str] | None, option: str, prefix: str, are_joints: bool
+    vector: VectorFeature, given: Sequence[str] | None, option: str, prefix: str, are_joints: bool
 ) -> list[Dimension | None]:
     """Names such as `elbow.pos` say what they are. Bare ones, less `prefix`, are positions if given or `are_joints`."""
     if given and len(given) != vector.width:

@@ -133,7 +133,7 @@ def _follow_roll_overs(entries: list[EpisodeEntry], key: str, fps: float) -> Non
 
 
 def _recover_clips(root: Path, info: DatasetInfo, entries: list[EpisodeEntry], key: str) -> None:
-    """Lays the episodes that have no clip end to end in the videos that none claims, while the counts fit exactly."""
+    """Assigns episodes without a clip, in order, to the unlisted videos, as long as the frame counts fit exactly."""
     lost = []
     for number, entry in enumerate(entries):
         if entry.index != number:  # Nothing says how long the missing episode was.
@@ -153,7 +153,7 @@ def _recover_clips(root: Path, info: DatasetInfo, entries: list[EpisodeEntry], k
 
 
 def _end_at_next_clip(entries: list[EpisodeEntry], key: str) -> None:
-    """So that no picture goes to two episodes. Of two that claim one start, neither can be trusted."""
+    """Ends each clip where the next begins. Two clips with the same start both become empty."""
     listed = sorted((entry.clips for entry in entries if key in entry.clips), key=lambda clips: clips[key])
     for earlier, later in pairwise(listed):
         if earlier[key].file == later[key].file:

@@ -1,10 +1,9 @@
-"""The episodes of a dataset, as sources."""
+"""The episodes of a LeRobot dataset, as sources."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +12,22 @@ import pyarrow.parquet as pq
 
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
-from moh_ros.data.episodes import DataOptions, Episode, FrameSink, Layout, bad_example, describe_files, relative_dims
+from moh_ros.data.episodes import (
+    DataLayout,
+    DataOptions,
+    Episode,
+    FrameSink,
+    bad_example,
+    check_ranges,
+    describe_files,
+    relative_dims,
+)
 from moh_ros.data.images import decompress
-from moh_ros.data.lerobot.dimensions import Vector, read_vectors
+from moh_ros.data.lerobot.dimensions import VectorFeature, read_vectors
 from moh_ros.data.lerobot.index import SUCCESS_KEYS, EpisodeEntry, index_episodes
 from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, read_info, read_tasks
-from moh_ros.data.lerobot.units import Conversion, FixedUnits, SoArmUnits, find_units
+from moh_ros.data.lerobot.units import Conversion, DatasetUnits, find_units
 from moh_ros.data.lerobot.video import read_frames
-from moh_ros.data.ranges import check_ranges
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
 
@@ -29,18 +36,18 @@ _UNNAMED = "the dimensions are not known to be joints (see --joints), so a model
 
 
 @dataclass(frozen=True)
-class _Schema:
+class LeRobotSchema:
     """What all episodes of a dataset share."""
 
     root: Path
     fps: float
-    state: Vector
-    action: Vector
-    units: FixedUnits | SoArmUnits
+    state: VectorFeature
+    action: VectorFeature
+    units: DatasetUnits
     features: tuple[str, ...]
     camera_keys: dict[str, str]
     video_keys: tuple[str, ...]
-    layout: Layout
+    layout: DataLayout
     robot: Robot | None
     task: str | None
     include_failed: bool
@@ -48,7 +55,7 @@ class _Schema:
 
 @dataclass(frozen=True)
 class LeRobotSource:
-    schema: _Schema
+    schema: LeRobotSchema
     entry: EpisodeEntry
     tasks: dict[int, str]
     held_out: bool
@@ -60,10 +67,10 @@ class LeRobotSource:
     def fingerprint(self) -> str:
         return repr((self, describe_files([*self.entry.tables, *(clip.file for clip in self.entry.clips.values())])))
 
-    def layout(self, preferred: Embodiment | None = None) -> Layout:
+    def layout(self, preferred: Embodiment | None = None) -> DataLayout:
         return self.schema.layout
 
-    def read(self, layout: Layout, sink: FrameSink) -> Episode:
+    def read(self, layout: DataLayout, sink: FrameSink) -> Episode:
         schema = self.schema
         if missing := [name for name in layout.cameras if name not in schema.camera_keys]:
             raise UnknownNameError("camera", missing[0], schema.camera_keys)
@@ -140,7 +147,7 @@ class LeRobotSource:
             raise MohError(f"a picture is neither in its table nor at {file}")
         return decompress(np.frombuffer(data, np.uint8))
 
-    def _notes(self, layout: Layout, times: np.ndarray, instructions: list[str]) -> Iterator[str]:
+    def _notes(self, layout: DataLayout, times: np.ndarray, instructions: list[str]) -> Iterator[str]:
         schema, entry, embodiment = self.schema, self.entry, layout.embodiment
         keys = [schema.camera_keys[name] for name in layout.cameras]
         unused = [key for key in schema.features if key not in (*keys, schema.state.key, schema.action.key)]
@@ -173,19 +180,10 @@ def find_episodes(root: Path, robot: Robot | None, task: str | None, options: Da
         units = find_units(root, tables, state, info, robot, options.units)
     except MohError as error:
         raise MohError(f"{root}: {error}") from None
-    schema = _Schema(
-        root=root,
-        fps=info.fps,
-        state=state,
-        action=action,
-        units=units,
-        features=tuple(key for key in info.features if key not in _BOOKKEEPING),
-        camera_keys=cameras,
-        video_keys=tuple(key for key, feature in info.features.items() if feature.dtype == "video"),
-        layout=layout,
-        robot=robot,
-        task=task,
-        include_failed=options.include_failed,
+    features = tuple(key for key in info.features if key not in _BOOKKEEPING)
+    videos = tuple(key for key, feature in info.features.items() if feature.dtype == "video")
+    schema = LeRobotSchema(
+        root, info.fps, state, action, units, features, cameras, videos, layout, robot, task, options.include_failed
     )
     tasks = {} if task else read_tasks(root, info)
     return [
@@ -196,19 +194,19 @@ def find_episodes(root: Path, robot: Robot | None, task: str | None, options: Da
     ]
 
 
-def _layout(info: DatasetInfo, state: Vector, action: Vector, cameras: tuple[str, ...], robot: Robot | None) -> Layout:
+def _layout(
+    info: DatasetInfo, state: VectorFeature, action: VectorFeature, cameras: tuple[str, ...], robot: Robot | None
+) -> DataLayout:
     if not cameras:
         raise MohError(f"it needs a colour camera, but has {', '.join(info.features)}")
     if not action.used:
-        return Layout(cameras, None)
+        return DataLayout(cameras, None)
     embodiment = Embodiment.parse({"rate_hz": info.fps, "state": state.used, "actions": action.used}, "meta/info.json")
     if robot is None:
-        grippers = [action.joint for action in action.used if "gripper" in action.joint]
-        return Layout(cameras, embodiment, relative_dims(embodiment, grippers))
+        return DataLayout(cameras, embodiment, relative_dims(embodiment, None))
     robot_space(robot, embodiment)  # Refuses dimensions that do not fit the robot.
-    relative = relative_dims(embodiment, list(compress(robot.model_names, robot.grippers)))
     shared = tuple(name for name in cameras if name in robot.cameras)
-    return Layout(shared or cameras, embodiment, relative, robot.masked_cameras)
+    return DataLayout(shared or cameras, embodiment, relative_dims(embodiment, robot), robot.masked_cameras)
 
 
 def _times(rows: pa.Table, fps: float) -> np.ndarray:
@@ -221,7 +219,7 @@ def _times(rows: pa.Table, fps: float) -> np.ndarray:
     return times
 
 
-def _matrix(rows: pa.Table, vector: Vector) -> np.ndarray:
+def _matrix(rows: pa.Table, vector: VectorFeature) -> np.ndarray:
     try:
         values = np.array(rows[vector.key].to_pylist(), np.float32).reshape(len(rows), vector.width)
     except (ValueError, TypeError):
@@ -231,7 +229,9 @@ def _matrix(rows: pa.Table, vector: Vector) -> np.ndarray:
     return values
 
 
-def _columns(values: np.ndarray, vector: Vector, wanted: Sequence[Dimension], conversion: Conversion) -> np.ndarray:
+def _columns(
+    values: np.ndarray, vector: VectorFeature, wanted: Sequence[Dimension], conversion: Conversion
+) -> np.ndarray:
     if lacking := [dimension for dimension in wanted if dimension not in vector.dimensions]:
         raise MohError(f"it lacks the {lacking[0].quantity} of {lacking[0].joint}")
     gains, offsets = np.array([conversion.get(dimension.joint, (1.0, 0.0)) for dimension in wanted]).T

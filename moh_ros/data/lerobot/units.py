@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from moh_ros.control import so_arm
 from moh_ros.control.robot import Joint, Robot, load_robot
 from moh_ros.control.so_arm import ASK_FOR_UNITS, LEGACY_PREFIX
-from moh_ros.data.lerobot.dimensions import Vector
+from moh_ros.data.lerobot.dimensions import VectorFeature
 from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo
 from moh_ros.errors import MohError
 
@@ -28,81 +28,76 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class FixedUnits:
-    """The same conversion for every episode."""
+class DatasetUnits:
+    """A `fixed` conversion or, for an SO arm's `joints`, the dataset's convention. An episode's own values overrule
+    that: datasets get merged, and arms recalibrated."""
 
     fixed: Conversion = field(default_factory=dict)
+    joints: dict[str, Joint] = field(default_factory=dict)
+    columns: dict[str, int] = field(default_factory=dict)  # Of the arm's joints, in the state.
+    units: str = ""
+    ranges: dict[str, float] = field(default_factory=dict)  # Half of each calibrated range, in degrees.
 
     def conversion(self, states: np.ndarray) -> Conversion:
-        return self.fixed
-
-
-@dataclass(frozen=True)
-class SoArmUnits:
-    """A dataset's convention, which an episode's own values overrule: datasets get merged, and arms recalibrated."""
-
-    joints: dict[str, Joint]
-    columns: dict[str, int]  # Of the arm's joints, in the state.
-    units: str
-    ranges: dict[str, float]
-
-    def conversion(self, states: np.ndarray) -> Conversion:
-        units, ranges = _tell_by_steps({name: _thin(states[:, column]) for name, column in self.columns.items()})
+        """For the episode with these (T, S) states."""
+        units, ranges = _units_from_quantization(
+            {name: _subsample(states[:, column]) for name, column in self.columns.items()}
+        )
         ranges |= self.ranges
-        return {
+        return self.fixed | {
             name: so_arm.convert(name, joint, units or self.units, ranges.get(name))
             for name, joint in self.joints.items()
         }
 
 
 def find_units(
-    root: Path, tables: Iterable[Path], state: Vector, info: DatasetInfo, robot: Robot | None, given: str | None
-) -> FixedUnits | SoArmUnits:
+    root: Path, tables: Iterable[Path], state: VectorFeature, info: DatasetInfo, robot: Robot | None, given: str | None
+) -> DatasetUnits:
     """To the model units of `robot`, or else of the shipped so101 for its data. Raises if only `given` could tell."""
     joints = dict(zip(robot.model_names, robot.joints.values(), strict=True)) if robot else {}
     if given == "robot":
         if robot is None:
             raise MohError("--units robot needs the robot file, with --robot")
-        return FixedUnits({name: (joint.sign * joint.scale, joint.offset) for name, joint in joints.items()})
+        return DatasetUnits({name: (joint.sign * joint.scale, joint.offset) for name, joint in joints.items()})
     columns = {
         d.joint: i for i, d in enumerate(state.dimensions) if d and d.quantity == "position" and so_arm.role(d.joint)
     }
     if not set(so_arm.ARM) <= set(map(so_arm.role, columns)):
         if given not in (None, "model"):
             raise MohError(f"--units {given} is for the joints {', '.join(so_arm.ARM)}; others take model or robot")
-        return FixedUnits()
+        return DatasetUnits()
     shipped = load_robot("so101").joints
     joints = {name: joints.get(name) or shipped[so_arm.role(name)] for name in columns}
     arm = {name: column for name, column in columns.items() if so_arm.role(name) != so_arm.GRIPPER}
     # Such a robot file has its own account of the units: it names the old joints, or its driver gives no radians.
     has_own_units = any(name.startswith(LEGACY_PREFIX) or joints[name].max - joints[name].min > 20 for name in arm)
     if given == "model" or (not given and (has_own_units or (info.is_like_so_arm and robot is None))):
-        return FixedUnits()
+        return DatasetUnits()
     if info.is_like_so_arm and not given:
         raise MohError(f"it was recorded on a {info.robot_type}. If the robot file is for that arm, {ASK_FOR_UNITS}")
     values = _distinct_values(tables, state, arm)
     if not given and all(joints[name].scale == 1 and np.all(np.abs(values[name]) < 2 * math.pi) for name in arm):
-        return FixedUnits()  # Radians, for a model in radians.
-    (units, ranges), why = _tell_by_steps(values), "its values are whole counts of the encoders"
+        return DatasetUnits()  # Radians, for a model in radians.
+    (units, ranges), why = _units_from_quantization(values), "its values are whole counts of the encoders"
     if units is None:
         has_legacy_names = f"{LEGACY_PREFIX}shoulder_lift" in state.names and not info.is_like_so_arm
         units, why = (
             ("legacy", f"its joints are named {LEGACY_PREFIX}*")
             if has_legacy_names
-            else _tell_by_extremes(values, given)
+            else _units_from_extremes(values, given)
         )
     if units is None:
-        return FixedUnits()
+        return DatasetUnits()
     if units == "normalized" and (guessed := [name for name in arm if name not in ranges]):
         why += f". Where the calibrated range of {', '.join(guessed)} does not show, the robot file's stands in"
     _log.info("%s: read as --units %s, since %s", root, units, why)
-    return SoArmUnits(joints, arm, units, ranges)
+    return DatasetUnits({}, joints, arm, units, ranges)
 
 
-def _tell_by_steps(values: dict[str, np.ndarray]) -> tuple[str | None, dict[str, float]]:
+def _units_from_quantization(values: dict[str, np.ndarray]) -> tuple[str | None, dict[str, float]]:
     """The units that the joints' steps prove, if any, and half of each calibrated range that shows, in degrees."""
-    telling = list(filter(_is_telling, values.values()))
-    if len(telling) > len(values) / 2 and so_arm.are_counts_in_degrees(np.concatenate(telling)):
+    informative = list(filter(_is_informative, values.values()))
+    if len(informative) > len(values) / 2 and so_arm.are_counts_in_degrees(np.concatenate(informative)):
         return "degrees", {}
     ranges = {
         name: counts * 180 / so_arm.COUNTS for name, each in values.items() if (counts := _calibrated_counts(each))
@@ -110,7 +105,7 @@ def _tell_by_steps(values: dict[str, np.ndarray]) -> tuple[str | None, dict[str,
     return "normalized" if len(ranges) > len(values) / 2 else None, ranges
 
 
-def _tell_by_extremes(values: dict[str, np.ndarray], given: str | None) -> tuple[str | None, str]:
+def _units_from_extremes(values: dict[str, np.ndarray], given: str | None) -> tuple[str | None, str]:
     """The units and the reason. What the files prove goes before `given`, so that one run can mix datasets."""
     peaks = {name: np.abs(column).max(initial=0) for name, column in values.items()}
     widest = max(peaks, key=peaks.__getitem__)
@@ -136,7 +131,7 @@ def _tell_by_extremes(values: dict[str, np.ndarray], given: str | None) -> tuple
     )
 
 
-def _distinct_values(tables: Iterable[Path], state: Vector, columns: dict[str, int]) -> dict[str, np.ndarray]:
+def _distinct_values(tables: Iterable[Path], state: VectorFeature, columns: dict[str, int]) -> dict[str, np.ndarray]:
     """Some of each joint's measured values. The actions are another arm's."""
     values = dict.fromkeys(columns, np.empty(0))
     for file in tables:
@@ -145,11 +140,11 @@ def _distinct_values(tables: Iterable[Path], state: Vector, columns: dict[str, i
         except (*TABLE_DAMAGE, ValueError, TypeError):  # Its episodes are named when they are read.
             continue
         for name, column in columns.items():
-            values[name] = _thin(np.concatenate([values[name], rows[:, column]]))
+            values[name] = _subsample(np.concatenate([values[name], rows[:, column]]))
     return values
 
 
-def _thin(values: np.ndarray) -> np.ndarray:
+def _subsample(values: np.ndarray) -> np.ndarray:
     """Up to `_MAX_VALUES` distinct ones, with the least and the greatest."""
     pool = np.unique(values[np.isfinite(values)]).astype(float)
     return pool[np.linspace(0, len(pool) - 1, min(len(pool), _MAX_VALUES)).round().astype(int)]
@@ -157,13 +152,13 @@ def _thin(values: np.ndarray) -> np.ndarray:
 
 def _calibrated_counts(values: np.ndarray) -> int | None:
     """The encoder's counts in a joint's range, if `values` are whole steps of that many from -100 to 100."""
-    if not _is_telling(values) or np.abs(values).max() > 100:
+    if not _is_informative(values) or np.abs(values).max() > 100:
         return None
     counts = np.arange(1, so_arm.COUNTS + 1)
     fewest = counts[so_arm.are_whole(counts[:, None] * (values + 100) / 200)].min(initial=so_arm.COUNTS + 1)
     return int(fewest) if _MIN_COUNTS <= fewest <= so_arm.COUNTS else None
 
 
-def _is_telling(values: np.ndarray) -> bool:
-    """Few values fit any step by chance, and rounded ones fit a step that is not the encoder's."""
+def _is_informative(values: np.ndarray) -> bool:
+    """Whether `values` can show an encoder's step. Few fit any step by chance, and rounded ones fit a wrong one."""
     return len(values) >= _MIN_VALUES and not so_arm.are_whole(values * 100)

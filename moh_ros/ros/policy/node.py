@@ -24,7 +24,7 @@ from moh_ros.policy.runner import InferenceResult
 from moh_ros.ros import protocol
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.policy.inputs import TOLERATED_LOSS, Inputs, loss_advice
+from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, loss_advice
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.ros.policy.telemetry import TelemetryPublisher
 from moh_ros.tasks import instruction
@@ -38,13 +38,13 @@ class PolicyNode(MohNode):
 
     def __init__(self, **options: Any) -> None:
         super().__init__("moh_policy", **options)
-        self._settings = Parameters(self, PolicySettings, self._retune)
+        self._settings = Parameters(self, PolicySettings, self._on_parameters)
         settings = self._settings.value
         self._deployment = deployment = Deployment(settings.robot, settings.model)
         settings.check(deployment)
         robot = deployment.robot
         self._observer = Observer(robot, deployment.cameras)
-        self._inputs = Inputs(self, robot, self._observer, self._infer_if_due)
+        self._sensors = SensorSubscriptions(self, robot, self._observer, self._infer_if_due)
 
         self._chunks = self.create_publisher(JointTrajectory, protocol.CHUNK, LATCHED)
         self._holds = self.create_publisher(DiagnosticStatus, protocol.HOLD, 10)
@@ -63,50 +63,50 @@ class PolicyNode(MohNode):
         self._job.result()
         self._request: Request | None = None
         self._answered: tuple[str, int] | None = None
-        self._opened = self._heard = self._held = -math.inf
-        self._began = self._loaded = time.monotonic()
+        self._request_first_seen = self._request_last_seen = self._last_hold = -math.inf
+        self._inference_start = self._loaded = time.monotonic()
         self._failure = ""
         self._latest: dict[str, object] = {}
 
         self._texts[ROBOT_TOPIC].publish(String(data=robot.model_dump_json()))
         self._texts[TASK_TOPIC].publish(String(data=instruction(settings.task)))
-        self._announce(settings)
+        self._publish_info(settings)
         if settings.consensus.min_horizons is None:
             self._settings.set("consensus.min_horizons", default_min_horizons(self._policy.horizons))
         self._requests: Any = None
-        self.every(0.05, self._watch_inputs)
+        self.every(0.05, self._check_sensors)
         self.get_logger().info(f"{settings.model} is ready on {self._policy.backend_name}")
 
     def health(self) -> Health:
-        now, consensus = self._inputs.refresh(), self._settings.value.consensus
+        now, consensus = self._sensors.refresh(), self._settings.value.consensus
         values = {
             "task": instruction(self._settings.value.task),
             "backend": self._policy.backend_name,
             **self._latest,
             **{f"{name}_age_ms": 1e3 * age for name, age in self._observer.ages(now).items()},
-            **{f"{name}_rate_hz": arrivals.rate_hz for name, arrivals in self._inputs.cameras.items()},
+            **{f"{name}_rate_hz": arrivals.rate_hz for name, arrivals in self._sensors.cameras.items()},
         }
         if fault := self._observer.fault(now) or self._failure:
             return Health(ERROR, fault, values)
-        if not self._job.done() and now - self._began > self._deployment.robot.timeouts.policy:
-            return Health(ERROR, f"the model has not answered for {now - self._began:.1f} s", values)
-        for name, arrivals in self._inputs.cameras.items():
+        if not self._job.done() and now - self._inference_start > self._deployment.robot.timeouts.policy:
+            return Health(ERROR, f"the model has not answered for {now - self._inference_start:.1f} s", values)
+        for name, arrivals in self._sensors.cameras.items():
             if arrivals.lost > TOLERATED_LOSS:
                 return Health(WARN, f"camera {name} loses {arrivals.lost:.0%} of its frames: {loss_advice()}", values)
         if not consensus.ratio_has_effect(self._policy.horizons):
-            return Health(OK, f"ready; {self._fixed_length(self._settings.value)}", values)
+            return Health(OK, f"ready; {self._fixed_length_notice(self._settings.value)}", values)
         return Health(OK, "ready", values)
 
-    def _retune(self, settings: PolicySettings) -> None:
+    def _on_parameters(self, settings: PolicySettings) -> None:
         settings.check(self._deployment)
         task = instruction(settings.task)
         if task != instruction(self._settings.value.task):
             self._texts[TASK_TOPIC].publish(String(data=task))
             self._hold("the task changed", is_fault=False)
-        self._announce(settings)
+        self._publish_info(settings)
 
-    def _announce(self, settings: PolicySettings) -> None:
-        """Say what is in force, also to a recorder that starts later."""
+    def _publish_info(self, settings: PolicySettings) -> None:
+        """Publishes the model and the consensus settings, latched for a recorder that starts later."""
         info = {
             "format": FORMAT,
             "model": settings.model,
@@ -117,14 +117,14 @@ class PolicyNode(MohNode):
         }
         self._texts[INFO_TOPIC].publish(String(data=json.dumps(info)))
         if not settings.consensus.ratio_has_effect(self._policy.horizons):
-            self.get_logger().info(self._fixed_length(settings))
+            self.get_logger().info(self._fixed_length_notice(settings))
 
-    def _fixed_length(self, settings: PolicySettings) -> str:
+    def _fixed_length_notice(self, settings: PolicySettings) -> str:
         steps = settings.consensus.max_steps(self._policy.horizons)
         return f"consensus.ratio has no effect: every chunk has {steps} steps"
 
-    def _watch_inputs(self) -> None:
-        now = self._inputs.refresh()
+    def _check_sensors(self) -> None:
+        now = self._sensors.refresh()
         fault = self._observer.fault(now)
         if self._requests is None and (not fault or now - self._loaded > DISCOVERY):  # Autostart waits for this.
             self._requests = self.create_subscription(Header, protocol.REQUEST, self._on_request, LATEST)
@@ -133,8 +133,8 @@ class PolicyNode(MohNode):
 
     def _hold(self, reason: str, is_fault: bool = True) -> None:
         now = time.monotonic()
-        if self._request and (not is_fault or now - self._held > 0.2):
-            self._held = now if is_fault else self._held
+        if self._request and (not is_fault or now - self._last_hold > 0.2):
+            self._last_hold = now if is_fault else self._last_hold
             self._holds.publish(protocol.encode_hold(protocol.Hold(self._request.rollout, reason, is_fault)))
 
     def _on_request(self, message: Header) -> None:
@@ -143,20 +143,20 @@ class PolicyNode(MohNode):
         except MohError as error:
             self.get_logger().warning(str(error), throttle_duration_sec=1.0)
             return
-        self._heard = self._inputs.refresh()
-        if not self._request or _name(request) != _name(self._request):
-            self._opened = self._heard
+        self._request_last_seen = self._sensors.refresh()
+        if not self._request or _request_id(request) != _request_id(self._request):
+            self._request_first_seen = self._request_last_seen
         self._request = request
         self._infer_if_due()
 
     def _infer_if_due(self) -> None:
         """Observe as soon as each camera has a frame from after the request, or else after one model step."""
         request, now = self._request, time.monotonic()
-        if not request or _name(request) == self._answered or not self._job.done():
+        if not request or _request_id(request) == self._answered or not self._job.done():
             return
-        if now - self._heard > 5 * protocol.REPEAT:  # Its step count would be out of date.
+        if now - self._request_last_seen > 5 * protocol.REPEAT:  # Its step count would be out of date.
             return
-        ages, waited = self._observer.ages(now), now - self._opened
+        ages, waited = self._observer.ages(now), now - self._request_first_seen
         if (
             max(ages[name] for name in self._observer.cameras) > waited + FRESH
             and waited < 1 / self._deployment.rate_hz
@@ -168,7 +168,7 @@ class PolicyNode(MohNode):
             self._failure = "" if self._observer.fault(now) else str(error)
             self._hold(str(error))
             return
-        self._answered, self._began, self._failure = _name(request), now, ""
+        self._answered, self._inference_start, self._failure = _request_id(request), now, ""
         self._job = self._worker.submit(self._answer, request, observation, self._settings.value)
 
     def _answer(self, request: Request, observation: Observation, settings: PolicySettings) -> None:
@@ -194,12 +194,12 @@ class PolicyNode(MohNode):
         self._latest = {
             "steps": len(targets),
             "model_ms": 1e3 * model_seconds,
-            "latency_ms": 1e3 * (time.monotonic() - self._began),
+            "latency_ms": 1e3 * (time.monotonic() - self._inference_start),
         }
         stamps = {f"{name}_stamp_ns": stamp for name, stamp in observation.stamps.items()}
         details = {**self._latest, **stamps}
         self._telemetry.publish(message.header, chunk.disagreement, threshold, chunk.gate_weights, details)
 
 
-def _name(request: Request) -> tuple[str, int]:
+def _request_id(request: Request) -> tuple[str, int]:
     return request.rollout, request.serial

@@ -24,7 +24,7 @@ from moh_ros.ros.bringup.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.policy.inputs import image_type
+from moh_ros.ros.policy.sensors import image_type
 from moh_ros.ros.recorder.folder import clear_empty_bags, make_folder
 from moh_ros.ros.recorder.recording import Recording
 from moh_ros.ros.recorder.settings import RecorderSettings

@@ -7,7 +7,7 @@ from moh_ros.control.robot import Robot
 from moh_ros.data.bags.format import TASK_TOPIC
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.commands import Commands, recorded_topic
-from moh_ros.data.episodes import Episode, FrameSink, Layout
+from moh_ros.data.episodes import DataLayout, Episode, FrameSink
 from moh_ros.data.joints import InputError, stamp_ns
 from moh_ros.data.observation import Observer
 from moh_ros.errors import MohError
@@ -18,10 +18,10 @@ _SETTLING_NS = 10**9  # An arm that is far from a command this old was moved by 
 _STILL = 2e-4  # Of a joint's range.
 
 
-class Replay:
+class BagReplay:
     """Observes every step as the policy would have, from the latest messages that the recorder had by then."""
 
-    def __init__(self, robot: Robot, layout: Layout, sink: FrameSink, task: str | None) -> None:
+    def __init__(self, robot: Robot, layout: DataLayout, sink: FrameSink, task: str | None) -> None:
         self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
         self._space = robot_space(robot, layout.embodiment)
         self.embodiment = self._space.embodiment
@@ -68,7 +68,7 @@ class Replay:
             self._next = entry.time_ns
 
     def finish(self, start_ns: int, end_ns: int) -> Episode:
-        """The steps between those times. Outside a rollout, the arm brakes or goes home."""
+        """The episode between two times of the bag, in nanoseconds. Outside them, the arm brakes or goes home."""
         if self._next is not None and self._next <= self._latest:
             self._step(self._next)
         optional = [TASK_TOPIC, *(recorded_topic(group) for group in self._robot.groups.values() if group.is_action)]

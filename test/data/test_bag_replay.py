@@ -11,7 +11,7 @@ from moh_ros.data import messages
 from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.discovery import find_sources
-from moh_ros.data.episodes import DataOptions, Layout
+from moh_ros.data.episodes import DataLayout, DataOptions
 from moh_ros.data.observation import Observer
 from moh_ros.embodiment import Dimension
 from moh_ros.errors import MohError
@@ -134,7 +134,7 @@ def test_velocity_actions_and_a_gripper_without_a_topic(make_robot, tmp_path):
     robot, topics = make_robot(gripper="gripper_command"), streams()
     del topics["hand/commands"]
     actions = (Dimension(joint="grip"), *(Dimension(joint=name, quantity="velocity") for name in "ab"))
-    layout = Layout(("top",), robot.embodiment().model_copy(update={"actions": actions}))
+    layout = DataLayout(("top",), robot.embodiment().model_copy(update={"actions": actions}))
     episode, _ = read(BagSource(record(tmp_path / "bag", robot, topics)), layout)
     assert episode.actions[:-1] == pytest.approx(np.tile([0.25, 1, 0], (29, 1)))
     assert "measured position" in episode.notes[0]

@@ -34,14 +34,14 @@ def loss_advice() -> str:
     )
 
 
-class Arrivals:
+class TopicStatistics:
     """The rate of an input, and the share of it that got lost, from the stamps of its last messages."""
 
     def __init__(self) -> None:
         self.stamps: deque[int] = deque(maxlen=100)
         self.last: Any = None
 
-    def note(self, message: Any) -> None:
+    def add(self, message: Any) -> None:
         self.last, stamp = message, stamp_ns(message) or time.time_ns()
         if self.stamps and stamp < self.stamps[-1]:
             self.stamps.clear()
@@ -68,13 +68,13 @@ class Arrivals:
         return float(1 - len(periods) / periods.sum())
 
 
-class Inputs:
+class SensorSubscriptions:
     """Frames go to the observer as they come, and joint states at each frame and each `refresh`."""
 
     def __init__(self, node: MohNode, robot: Robot, observer: Observer, on_frame: Callable[[], None]) -> None:
         self._observer, self._on_frame = observer, on_frame
         self._feed = JointFeed(node, robot, observer.joints)
-        self.cameras = {name: Arrivals() for name in observer.cameras}
+        self.cameras = {name: TopicStatistics() for name in observer.cameras}
         for name, camera in observer.cameras.items():
             MatchingSubscription(node, image_type(camera), camera.topic, partial(self._add_image, name))
 
@@ -85,5 +85,5 @@ class Inputs:
 
     def _add_image(self, camera: str, message: Any) -> None:
         self._observer.add_image(camera, message, self.refresh())
-        self.cameras[camera].note(message)
+        self.cameras[camera].add(message)
         self._on_frame()

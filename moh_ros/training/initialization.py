@@ -1,27 +1,33 @@
-"""The model that a run starts from: a new small one, or a bundle fitted to the demonstrations and given a gate."""
+"""The model that a run starts from, new or from a bundle, with its manifest and statistics fitted to the data."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from moh_ros.data.episodes import Layout
+from moh_ros.data.episodes import DataLayout
 from moh_ros.errors import MohError
 from moh_ros.model.config import DEFAULT_HORIZONS, ConvStemConfig, ModelConfig, preset
 from moh_ros.model.model import MohModel, empty_model
 from moh_ros.policy.bundle import Bundle
 from moh_ros.policy.cameras import order_cameras
-from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt, TextPrompt
+from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt, TextPrompt, narrow_dimensions
+from moh_ros.policy.processor import model_space
 from moh_ros.policy.prompt import canonical
 from moh_ros.training.dataset import Dataset
-from moh_ros.training.settings import Settings
-from moh_ros.training.statistics import outlying_dimensions, report_still_dimensions, with_statistics
+from moh_ros.training.settings import TrainingSettings
 
+_SAMPLES = 20_000
+_FAR = 10.0  # In normalised units.
+# A dimension that barely moves would be scaled up into noise, and the least offset on the day into a huge input.
+# So no scale is under these, nor under a share of the livelier dimensions' scales.
+_STATE_FLOOR, _ACTION_FLOOR, _SHARE = 0.01, 0.001, 0.02
 _log = logging.getLogger(__name__)
 
 
-def architecture(settings: Settings, init: Bundle | None) -> ModelConfig:
+def architecture(settings: TrainingSettings, init: Bundle | None) -> ModelConfig:
     """All of the configuration that does not depend on the data."""
     config = init.manifest.model if init else preset("small")
     if init is None and settings.mode not in ("auto", "whole"):
@@ -35,7 +41,7 @@ def architecture(settings: Settings, init: Bundle | None) -> ModelConfig:
     return config.with_options(horizons=horizons, gate=gate, head=settings.head or config.head)
 
 
-def choose_cameras(layout: Layout, init: Bundle | None) -> Layout:
+def choose_cameras(layout: DataLayout, init: Bundle | None) -> DataLayout:
     """The data's cameras, in the order of the model's cameras of their names or kinds."""
     if init is None:
         return layout
@@ -49,7 +55,7 @@ def choose_cameras(layout: Layout, init: Bundle | None) -> Layout:
     return replace(layout, cameras=cameras)
 
 
-def describe(config: ModelConfig, dataset: Dataset, steps: np.ndarray, init: Bundle | None) -> Manifest:
+def make_manifest(config: ModelConfig, dataset: Dataset, steps: np.ndarray, init: Bundle | None) -> Manifest:
     """The manifest of the model to be trained on `steps`.
 
     A small model that stays on its robot keeps its statistics, if the data fits them. A pretrained one's may be those
@@ -99,3 +105,58 @@ def build_model(manifest: Manifest, init: Bundle | None) -> MohModel:
         {name: weights[name] if name in weights else torch.zeros(w.shape) for name, w in wanted}, assign=True
     )
     return model
+
+
+def report_still_dimensions(dataset: Dataset) -> None:
+    """Names what the demonstrations teach nothing about, which is often a dead sensor or a wrong unit."""
+    spreads = (values.std(0, dtype=float) for values in (dataset.states, dataset.actions))
+    if still := _names(dataset, *map(narrow_dimensions, spreads)):
+        _log.warning("Almost no spread in %s, so the model will know only one value of each", still)
+
+
+def outlying_dimensions(manifest: Manifest, dataset: Dataset) -> str:
+    """Names the dimensions whose values lie far outside the model's statistics; empty if none do."""
+    steps, space = _sample(np.arange(len(dataset))), model_space(manifest)
+    states = dataset.states[steps]
+    actions = space.labels(dataset.chunks(steps, manifest.model.chunk_steps)[0], states)
+    tables = (space.state(states), actions.reshape(-1, actions.shape[-1]))
+    return _names(dataset, *(np.flatnonzero(np.quantile(np.abs(table), 0.95, axis=0) > _FAR) for table in tables))
+
+
+def _names(dataset: Dataset, state_dims: Iterable[int], action_dims: Iterable[int]) -> str:
+    if (body := dataset.layout.embodiment) is None:
+        return ", ".join([*(f"state entry {i}" for i in state_dims), *(f"action {i}" for i in action_dims)])
+    dimensions = dict.fromkeys([*(body.state[i] for i in state_dims), *(body.actions[i] for i in action_dims)])
+    return ", ".join(d.joint if d.quantity == "position" else f"{d.joint}:{d.quantity}" for d in dimensions)
+
+
+def _sample(steps: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).choice(steps, _SAMPLES, replace=False) if len(steps) > _SAMPLES else steps
+
+
+def with_statistics(manifest: Manifest, dataset: Dataset, steps: np.ndarray) -> Manifest:
+    """Replaces the identity statistics of `manifest` with those of `steps`, of the kind that its model expects.
+
+    That is the 1st and 99th percentile for π0.5 and the mean and deviation for others; for each step of the chunk
+    where the model has an embedding of the step, since a near action is much closer to the state than a far one.
+    """
+    config, steps = manifest.model, _sample(steps)
+    states = dataset.states[steps]
+    actions = model_space(manifest).labels(dataset.chunks(steps, config.chunk_steps)[0], states)
+    if not config.step_embedding:
+        actions = actions.reshape(-1, actions.shape[-1])
+    quantiles = config.adaptive and not config.step_embedding
+    scalings = {
+        "state": _scaling(states, quantiles, _STATE_FLOOR),
+        "actions": _scaling(actions, quantiles, _ACTION_FLOOR),
+    }
+    return manifest.model_copy(update=scalings)
+
+
+def _scaling(values: np.ndarray, quantiles: bool, floor: float) -> Scaling:
+    centre, scale = values.mean(0, dtype=float), values.std(0, dtype=float)
+    if quantiles:
+        low, high = np.quantile(values, [0.01, 0.99], axis=0)
+        centre, scale = (low + high) / 2, np.maximum((high - low) / 2, scale)  # A rare motion hides from percentiles.
+    lively = np.quantile(scale, 0.75, axis=-1, keepdims=True, method="lower")
+    return Scaling.of(centre, np.maximum(scale, np.maximum(floor, _SHARE * lively)))
