@@ -13,7 +13,7 @@ from launch_ros.substitutions import ExecutableInPackage
 from launch_ros.utilities import prefix_namespace
 
 from launch import Action, LaunchContext, LaunchDescription
-from moh_ros.ros.bringup.arguments import ARGUMENTS, LOST_RECORDING, ends_launch
+from moh_ros.ros.arguments import ARGUMENTS, LOST_RECORDING, ends_launch
 
 # Command-line arguments that `ros2 launch` reads itself.
 LAUNCH_OPTIONS = ("launch-prefix", "sigterm_timeout", "sigkill_timeout", "emulate_tty")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from moh_ros.errors import MohError, UnknownNameError, missing_module
 from moh_ros.resources import shipped
-from moh_ros.ros.bringup.arguments import REFUSED, SIGNALS
+from moh_ros.ros.arguments import REFUSED, SIGNALS
 
 NODES = {
     "moh_policy": ("policy", "PolicyNode"),

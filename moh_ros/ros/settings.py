@@ -10,7 +10,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.ros.bringup.arguments import ARGUMENTS
+from moh_ros.ros.arguments import ARGUMENTS
 from moh_ros.schema import R, Record
 
 

@@ -12,7 +12,7 @@ from rclpy.context import Context
 from rclpy.executors import Executor, SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
-from moh_ros.ros.bringup.arguments import SIGNALS
+from moh_ros.ros.arguments import SIGNALS
 from moh_ros.ros.node import MohNode
 
 

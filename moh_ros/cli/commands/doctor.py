@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from moh_ros.errors import MohError
-from moh_ros.ros.bringup.arguments import ARGUMENTS
+from moh_ros.ros.arguments import ARGUMENTS
 
 DISCOVERY = 5.0  # Seconds. A node that misses DDS's first announcements waits three for the next.
 COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}

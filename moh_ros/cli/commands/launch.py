@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from moh_ros.ros.bringup.arguments import ARGUMENTS
+from moh_ros.ros.arguments import ARGUMENTS
 
 
 def command(

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
-from moh_ros.ros.bringup.arguments import SIGNALS, ends_launch
+from moh_ros.ros.arguments import SIGNALS, ends_launch
 from moh_ros.ros.bringup.plan import Process
 
 GRACE = 10.0  # Seconds between asking a node to end and killing it.

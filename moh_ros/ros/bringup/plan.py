@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from moh_ros.control.robot import RosName, load_robot
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.policy.deployment import Deployment
-from moh_ros.ros.bringup.arguments import ARGUMENTS
+from moh_ros.ros.arguments import ARGUMENTS
 from moh_ros.ros.bringup.params_file import read_params_file
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.ros.recorder.settings import RecorderSettings

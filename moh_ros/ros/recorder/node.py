@@ -20,7 +20,7 @@ from moh_ros.data.commands import recorded_topic
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
-from moh_ros.ros.bringup.arguments import LOST_RECORDING, REFUSED
+from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters

@@ -19,7 +19,7 @@ from trajectory_msgs.msg import JointTrajectory
 from moh_ros.control.robot import Group, Robot, load_robot
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros import topics
-from moh_ros.ros.bringup.arguments import REFUSED
+from moh_ros.ros.arguments import REFUSED
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters

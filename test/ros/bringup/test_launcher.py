@@ -20,8 +20,8 @@ from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import read_bag, read_text
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol
+from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.bringup import launcher as bringup
-from moh_ros.ros.bringup.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.bringup.plan import Process
 from moh_ros.ros.main import NODES
 from moh_ros.ros.node import LATCHED

@@ -12,7 +12,7 @@ from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import Entry, read_bag, read_text
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
-from moh_ros.ros.bringup.arguments import LOST_RECORDING, REFUSED
+from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.node import LATCHED
 from moh_ros.ros.recorder.folder import clear_empty_bags, make_folder
 from moh_ros.ros.recorder.node import RecorderNode
