@@ -23,10 +23,9 @@ class BagReplay:
 
     def __init__(self, robot: Robot, layout: DataLayout, sink: FrameSink, task: str | None) -> None:
         self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
-        self._space = robot_space(robot, layout.embodiment)
-        self.embodiment = self._space.embodiment
+        self.space = robot_space(robot, layout.embodiment)
         self._observer = Observer(robot, layout.cameras, recorded=True)
-        self._period = round(1e9 / self.embodiment.rate_hz)
+        self._period = round(1e9 / self.space.embodiment.rate_hz)
         self._commands = {
             recorded_topic(group): Commands(robot.controller_joints(group)) for group in robot.groups.values()
         }
@@ -92,13 +91,13 @@ class BagReplay:
         span = self._robot.limit("max") - self._robot.limit("min")
         moved = (np.abs(due[commanded] - due[commanded[0]]) > _STILL * span).any(1)
         kept = slice(commanded[max(0, moved.argmax() - 1)], commanded[-1] + 1)
-        commands = np.stack([due, (due - previous) * self.embodiment.rate_hz], axis=1)
-        actions = self._space.labels(commands[kept, None], joints[kept])[:, 0]
+        commands = np.stack([due, (due - previous) * self.space.embodiment.rate_hz], axis=1)
+        actions = self.space.labels(commands[kept, None], joints[kept])[:, 0]
         # A latched instruction may reach the recorder after the first frames.
         instructions = [task or next(filter(None, tasks), self._task) for task in tasks[kept].tolist()]
         if not instructions[0].strip():
             raise MohError(f"it has no instruction on /{TASK_TOPIC}; give one with --task")
-        return Episode(self._space.state(joints[kept]), actions, instructions, int(kept.start), notes)
+        return Episode(self.space.state(joints[kept]), actions, instructions, int(kept.start), notes)
 
     def _seconds(self, time_ns: int) -> float:
         return (time_ns - (self._origin or 0)) * 1e-9

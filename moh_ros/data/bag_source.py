@@ -66,7 +66,7 @@ class BagSource:
             notes.append("the robot's clock ran at another pace than the recorder's, so steps are timed by the stamps")
         if unused := [topic for topic, kind in contents.topics.items() if kind in IMAGE_TYPES and topic not in names]:
             notes.append(f"these cameras are not used: {', '.join(sorted(unused))}")
-        notes += check_ranges(robot, replay.embodiment, episode.states, episode.actions)
+        notes += check_ranges(robot, replay.space.embodiment, episode.states, episode.actions)
         return replace(episode, notes=(*episode.notes, *notes))
 
     def _robot(self) -> Robot:

@@ -74,9 +74,7 @@ class TextPrompt(Record):
 
     kind: Literal["text"] = "text"
     with_state: bool = False
-    state_entries: int = Field(
-        default=0, ge=0, le=1024, description="Zeros pad the state in the prompt to this many entries."
-    )
+    state_entries: int = Field(0, ge=0, le=1024, description="Zeros pad the prompt's state to this length.")
     verbatim: bool = Field(
         False, description="Without a state: the text is not cleaned, and its newline is part of it."
     )
@@ -105,17 +103,13 @@ class Manifest(Record):
     prompt: TextPrompt | TaskPrompt = Field(discriminator="kind")
     state: Scaling
     actions: Scaling
-    delta_dims: tuple[NonNegativeInt, ...] = Field(
-        default=(), description="Actions that are relative to the same state entry."
-    )
+    delta_dims: tuple[NonNegativeInt, ...] = Field((), description="Actions relative to the same state entry.")
     state_limits: dict[NonNegativeInt, tuple[float, float]] = Field(
         default_factory=dict, description="For state entries that hardly varied: the range that they are clipped to."
     )
     embodiment: Embodiment | None = None
     resize: Resize = "antialiased"
-    joint_space: Literal["robot", "pi_aloha"] = Field(
-        default="robot", description="The one that the statistics are in."
-    )
+    joint_space: Literal["robot", "pi_aloha"] = Field("robot", description="The convention of the statistics.")
     serving: Serving = Serving()
 
     @model_validator(mode="after")

@@ -34,10 +34,6 @@ class Policy:
         """Takes each camera's (height, width, 3) uint8 RGB frame, of any size. `noise` is (H, A); drawn if None."""
         return self.processor.decode(self.backend.run(self.processor.encode(images, state, prompt, noise)), state)
 
-    def check_task(self, instruction: str) -> None:
-        """Raises a `MohError` for an instruction that the model cannot take."""
-        self.processor.prompt_tokenizer.check(instruction)
-
 
 def load_policy(
     model: str | Path,
@@ -75,6 +71,5 @@ def make_backend_config(
     cache = ArtifactCache(bundle.folder, bundle.model)
     small = sum(weight.numel() for weight in bundle.model.parameters()) < SMALL_MODEL_PARAMETERS
     ranges = read_input_ranges(bundle) if precision == "fp8" else {}
-    return BackendConfig(
-        bundle.model, cameras, cache, precision, ranges, threads or (1 if small else torch.get_num_threads())
-    )
+    threads = threads or (1 if small else torch.get_num_threads())
+    return BackendConfig(bundle.model, cameras, cache, precision, ranges, threads)

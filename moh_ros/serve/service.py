@@ -29,7 +29,7 @@ class PolicyService:
         self._prompt = policy.manifest.serving.prompt if prompt is None else instruction(prompt)
         consensus.check(policy.horizons)
         if self._prompt is not None:
-            policy.check_task(self._prompt)
+            policy.processor.prompt_tokenizer.check(self._prompt)
         if len(policy.horizons) > 1 and not (whole_chunk or consensus.fixed_steps):
             log.info(
                 "Replies hold the %d to %d agreed steps. For a client that always executes K, pass --fixed-steps K",

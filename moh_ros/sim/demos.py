@@ -40,9 +40,8 @@ def _demonstrate(world: World, robot: Robot) -> list[tuple[str, int, Any]]:
             for camera, rgb in world.render().items():
                 log.append((robot.cameras[camera].topic, now + age * _TICK_NS, messages.image(now, rgb, camera)))
         if tick >= 0:
-            log.append(
-                (robot.joint_states[0], now, messages.joint_state(now, JOINTS, world.positions, world.velocities))
-            )
+            state = messages.joint_state(now, JOINTS, world.positions, world.velocities)
+            log.append((robot.joint_states[0], now, state))
             clean = expert.command(tick * TICK)
             log += [(topic, now, messages.command(clean[columns])) for topic, columns in outputs]
             world.command(disturbance.command(tick * TICK))

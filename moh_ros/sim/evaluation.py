@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,8 @@ def _rollout(condition: Condition) -> Rollout:
     return Rollout(Deployment("sim", condition.model), condition.backend, condition.consensus, condition.latency_steps)
 
 
-def _run(job: tuple[Condition, str, int, int], filming: bool = False) -> Outcome:
-    condition, task, seed, episode = job
+def _run(job: tuple[Condition, int, int, str], filming: bool = False) -> Outcome:
+    condition, seed, episode, task = job
     world = shared_world(condition.spread)
     world.reset(task, seed, episode)
     return _rollout(condition).run(world, filming)
@@ -62,7 +63,7 @@ def film(condition: Condition, path: Path, seed: int = 0, tasks: Sequence[str] |
     """Write a video of the first episode of each task."""
     if path.exists():
         raise MohError(f"{path} exists, and is never overwritten")
-    outcomes = [_run((condition, task, seed, 0), filming=True) for task in _choose_tasks([condition], tasks)]
+    outcomes = [_run((condition, seed, 0, task), filming=True) for task in _choose_tasks([condition], tasks)]
     write_video([snapshot for outcome in outcomes for snapshot in outcome.snapshots], path, 1 / (FRAME_TICKS * TICK))
 
 
@@ -71,9 +72,7 @@ def evaluate(
 ) -> list[dict[str, Any]]:
     """Each condition's score over the same `episodes` layouts of each task. It does not depend on `workers`."""
     keys = _choose_tasks(conditions, tasks)
-    jobs = [
-        (condition, task, seed, episode) for condition in conditions for episode in range(episodes) for task in keys
-    ]
+    jobs = list(product(conditions, [seed], range(episodes), keys))
     outcomes = run_all(_run, jobs, "Evaluating", workers)
     each = episodes * len(keys)
     return [_score(outcomes[first : first + each], keys) for first in range(0, len(jobs), each)]

@@ -100,8 +100,6 @@ def evaluate(
 
 
 def _predict(policy: Policy, dataset: Dataset, steps: np.ndarray) -> np.ndarray:
-    chunks = []
-    for step in track(steps, "Predicting", len(steps)):
-        outputs = policy.backend.run(dataset.encode(policy.processor, step))
-        chunks.append(policy.processor.decode(outputs, dataset.states[step]).actions)
-    return np.array(chunks)
+    """The (N, H, D) actions that `policy` gives at each of the dataset's `steps`."""
+    outputs = (policy.backend.run(dataset.encode(policy.processor, step)) for step in track(steps, "Predicting"))
+    return np.array([chunk.actions for chunk in map(policy.processor.decode, outputs, dataset.states[steps])])

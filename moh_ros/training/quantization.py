@@ -51,10 +51,8 @@ def calibrate(bundle: Bundle, processor: Processor, sources: Sequence[Source], b
     """Writes the bundle's FP8 scales and says how far they drift, or refuses and leaves the bundle as it was."""
     fitted, held_out = sample_observations(processor, sources, samples)
     with scratch_folder(bundle.folder) as scratch:
-        gpu = torch.cuda.is_available()
-        config = replace(
-            make_backend_config(bundle, len(processor.cameras)), cache=ArtifactCache(scratch, bundle.model)
-        )
+        gpu, config = torch.cuda.is_available(), make_backend_config(bundle, len(processor.cameras))
+        config = replace(config, cache=ArtifactCache(scratch, bundle.model))
         ranges = measure_input_ranges(config, track(fitted, "Calibrating"), "cuda" if gpu else "cpu")
         config = replace(config, precision="fp8", input_ranges=ranges)
         if gpu:

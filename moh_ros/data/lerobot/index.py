@@ -11,17 +11,26 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
+import av
 import numpy as np
 import pyarrow.parquet as pq
 
 from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, Row, parquet_files, read_episode_rows
-from moh_ros.data.lerobot.video import Clip, count_frames
 from moh_ros.errors import MohError
 
 SUCCESS_KEYS = ("next.success", "is_episode_successful")
 
 _log = logging.getLogger(__name__)
+
+
+class Clip(NamedTuple):
+    """Seconds in `file`. What lies at or after `end` belongs to another episode."""
+
+    file: Path
+    start: float = 0.0
+    end: float = math.inf
 
 
 @dataclass
@@ -144,7 +153,7 @@ def _recover_clips(root: Path, info: DatasetInfo, entries: list[EpisodeEntry], k
     claimed = {entry.clips[key].file for entry in entries if key in entry.clips}
     pattern = re.sub(r"\{[^}]*\}", "*", (info.video_path or "").replace("{video_key}", key))
     for file in sorted(set(root.glob(pattern)) - claimed) if pattern else ():
-        ends, frames = np.cumsum([entry.length for entry in lost]).tolist(), count_frames(file)
+        ends, frames = np.cumsum([entry.length for entry in lost]).tolist(), _count_frames(file)
         if frames not in ends:
             return
         for end in ends[: ends.index(frames) + 1]:
@@ -160,6 +169,15 @@ def _end_at_next_clip(entries: list[EpisodeEntry], key: str) -> None:
             earlier[key] = earlier[key]._replace(end=min(earlier[key].end, later[key].start))
             if earlier[key].start == later[key].start:
                 later[key] = later[key]._replace(end=later[key].start)
+
+
+def _count_frames(file: Path) -> int:
+    """By the file's header; 0 if it is damaged."""
+    try:
+        with file.open("rb") as source, av.open(source, "r") as container:
+            return container.streams.video[0].frames
+    except (av.FFmpegError, IndexError, OSError):
+        return 0
 
 
 def _brief(numbers: list[int]) -> str:

@@ -1,11 +1,12 @@
 """The episodes of a LeRobot dataset, as sources."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,10 +25,9 @@ from moh_ros.data.episodes import (
 )
 from moh_ros.data.images import decompress
 from moh_ros.data.lerobot.dimensions import VectorFeature, read_vectors
-from moh_ros.data.lerobot.index import SUCCESS_KEYS, EpisodeEntry, index_episodes
+from moh_ros.data.lerobot.index import SUCCESS_KEYS, Clip, EpisodeEntry, index_episodes
 from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, read_info, read_tasks
 from moh_ros.data.lerobot.units import Conversion, DatasetUnits, find_units
-from moh_ros.data.lerobot.video import read_frames
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
 
@@ -139,7 +139,7 @@ class LeRobotSource:
             raise MohError(f"meta does not say where its video of {key} is")
         if not clip.file.is_file():
             raise MohError(f"{clip.file} is missing")
-        return stack.enter_context(closing(read_frames(clip, times, self.schema.fps)))
+        return stack.enter_context(closing(_read_frames(clip, times, self.schema.fps)))
 
     def _picture(self, cell: dict) -> np.ndarray:
         file = self.schema.root / (cell.get("path") or "")
@@ -207,6 +207,27 @@ def _layout(
     robot_space(robot, embodiment)  # Refuses dimensions that do not fit the robot.
     shared = tuple(name for name in cameras if name in robot.cameras)
     return DataLayout(shared or cameras, embodiment, relative_dims(embodiment, robot), robot.masked_cameras)
+
+
+def _read_frames(clip: Clip, times: np.ndarray, fps: float) -> Generator[np.ndarray, None, None]:
+    """The (H, W, 3) RGB frame at each of `times`, which are seconds after the clip's start and 1/`fps` apart."""
+    if clip.start + times[-1] > clip.end - 0.5 / fps:
+        count = round((clip.end - clip.start) * fps)
+        raise MohError(f"it has {len(times)} rows, but only {count} frames of its own in {clip.file}")
+    try:
+        with clip.file.open("rb") as source, av.open(source, "r") as container:
+            stream = container.streams.video[0]
+            stream.codec_context.thread_count = 1  # Episodes are decoded side by side.
+            reach = 0.501 / max(fps, float(stream.average_rate or 0))  # Only the nearest frame is this near.
+            container.seek(max(0, int((clip.start + times[0]) / (stream.time_base or 1))), stream=stream)
+            frames = container.decode(stream)
+            for time in clip.start + times:
+                frame = next((frame for frame in frames if frame.time > time - reach), None)
+                if frame is None or frame.time > time + reach:
+                    raise MohError(f"a gap at {time - clip.start:.2f} s: {clip.file} has no frame there")
+                yield frame.to_ndarray(format="rgb24")
+    except (av.FFmpegError, IndexError) as error:
+        raise MohError(f"{clip.file} is damaged: {error}") from None
 
 
 def _times(rows: pa.Table, fps: float) -> np.ndarray:

@@ -81,11 +81,8 @@ def find_units(
     (units, ranges), why = _units_from_quantization(values), "its values are whole counts of the encoders"
     if units is None:
         has_legacy_names = f"{LEGACY_PREFIX}shoulder_lift" in state.names and not info.is_like_so_arm
-        units, why = (
-            ("legacy", f"its joints are named {LEGACY_PREFIX}*")
-            if has_legacy_names
-            else _units_from_extremes(values, given)
-        )
+        legacy = "legacy", f"its joints are named {LEGACY_PREFIX}*"
+        units, why = legacy if has_legacy_names else _units_from_extremes(values, given)
     if units is None:
         return DatasetUnits()
     if units == "normalized" and (guessed := [name for name in arm if name not in ranges]):
@@ -109,11 +106,8 @@ def _units_from_extremes(values: dict[str, np.ndarray], given: str | None) -> tu
     """The units and the reason. What the files prove goes before `given`, so that one run can mix datasets."""
     peaks = {name: np.abs(column).max(initial=0) for name, column in values.items()}
     widest = max(peaks, key=peaks.__getitem__)
-    beyond = [
-        name
-        for name, peak in peaks.items()
-        if so_arm.role(name) in so_arm.LEGACY_TO_DEGREES and peak > so_arm.MAX_DEGREES
-    ]
+    shifted = [name for name in peaks if so_arm.role(name) in so_arm.LEGACY_TO_DEGREES]
+    beyond = [name for name in shifted if peaks[name] > so_arm.MAX_DEGREES]
     if beyond and not given:
         raise MohError(
             f"{beyond[0]} reaches {peaks[beyond[0]]:.0f}, which is out of range for degrees; {ASK_FOR_UNITS}"

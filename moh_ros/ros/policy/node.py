@@ -157,10 +157,8 @@ class PolicyNode(MohNode):
         if now - self._request_last_seen > 5 * protocol.REPEAT:  # Its step count would be out of date.
             return
         ages, waited = self._observer.ages(now), now - self._request_first_seen
-        if (
-            max(ages[name] for name in self._observer.cameras) > waited + FRESH
-            and waited < 1 / self._deployment.rate_hz
-        ):
+        oldest = max(ages[name] for name in self._observer.cameras)
+        if oldest > waited + FRESH and waited < 1 / self._deployment.rate_hz:
             return
         try:
             observation = self._observer.observe(now, request.speed)
@@ -197,8 +195,9 @@ class PolicyNode(MohNode):
             "latency_ms": 1e3 * (time.monotonic() - self._inference_start),
         }
         stamps = {f"{name}_stamp_ns": stamp for name, stamp in observation.stamps.items()}
-        details = {**self._latest, **stamps}
-        self._telemetry.publish(message.header, chunk.disagreement, threshold, chunk.gate_weights, details)
+        self._telemetry.publish(
+            message.header, chunk.disagreement, threshold, chunk.gate_weights, self._latest | stamps
+        )
 
 
 def _request_id(request: Request) -> tuple[str, int]:
