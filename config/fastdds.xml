@@ -13,6 +13,8 @@
       <type>UDPv4</type>
       <!-- Or else a cut link fills the socket, and stalls the publisher for its readers on this host too. -->
       <non_blocking_send>true</non_blocking_send>
+      <!-- Linux doubles this. At its default, the packets that wait for a lost host would crowd all others out. -->
+      <sendBufferSize>212992</sendBufferSize>
     </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="moh" is_default_profile="true">

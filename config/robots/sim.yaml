@@ -33,6 +33,5 @@ poses:
 
 training: {rate_hz: 20, state_velocities: false}
 
-# The simulator shares its cores with the policy, and nothing in it can break.
-timeouts: {joint_states: 0.5}
-safety: {following_error: 0.4, max_step: 6, home_speed: 0.5}
+timeouts: {joint_states: 0.5}  # The simulator shares its cores with the policy.
+safety: {home_speed: 0.5}

@@ -7,6 +7,7 @@ from moh_ros.control.robot import Joint
 # Fractions of the gripper's range.
 DEADBAND = 0.1
 REVERSAL = 0.3
+STALL = 0.02
 # Seconds.
 RAMP = 0.15  # The longest wait for a changing command to arrive at its value.
 REVERSAL_PAUSE = 0.5
@@ -22,13 +23,11 @@ class GripperGoals:
         self._previous = self._direction = 0.0
         self._sent_at = -inf
         self._changed_at = inf
+        self.grasps_once = False  # For a hand on which a second closing goal fails while it holds something.
         self.finished = True  # For the sender to set when the latest goal has a result.
 
-    def is_travelling(self, now: float) -> bool:
-        return not self.finished and now - self._sent_at < TRAVEL
-
     def forget(self) -> None:
-        """After a stop, start again from the measured opening."""
+        """The gripper no longer holds the last goal, so start again from its measured opening."""
         self._goal, self._direction, self._changed_at = None, 0.0, inf
 
     def update(self, command: float, measured: float, now: float) -> float | None:
@@ -39,14 +38,17 @@ class GripperGoals:
         goal = self._snap(command)
         change = (goal - self._goal) / self._span
         reverses = change * self._direction < 0
-        if abs(change) < (REVERSAL if reverses else DEADBAND) and (
-            not change or goal not in (self._lower, self._upper)
-        ):
+        is_small = abs(change) < (REVERSAL if reverses else DEADBAND) and goal not in (self._lower, self._upper)
+        grasps_again = (
+            self.grasps_once and self._direction < 0 and max(goal, self._goal + STALL * self._span) < measured
+        )
+        if not change or is_small or grasps_again:
             self._changed_at = inf
             return None
         self._changed_at = min(self._changed_at, now)
         is_ramping = not is_steady and now - self._changed_at < RAMP
-        if is_ramping or self.is_travelling(now) or (reverses and now - self._sent_at < REVERSAL_PAUSE):
+        is_travelling = not self.finished and now - self._sent_at < TRAVEL
+        if is_ramping or is_travelling or (reverses and now - self._sent_at < REVERSAL_PAUSE):
             return None
         self._goal, self._direction, self._sent_at, self._changed_at, self.finished = goal, change, now, inf, False
         return goal

@@ -8,7 +8,6 @@ from moh_ros.control.robot import Array, Robot
 from moh_ros.errors import MohError
 
 MAX_STEPS = 1000
-POSE_TOLERANCE = 0.01  # How far outside its range an arm joint may be measured at a start: encoder noise and sag.
 
 
 class Limits:
@@ -23,8 +22,7 @@ class Limits:
         self.span = self.upper - self.lower
         self.following_error = np.where(self.grippers, np.inf, robot.distance("following_error"))
         self._max_step = np.where(self.grippers, np.inf, robot.distance("max_step"))
-        self._action_tolerance = np.where(self.grippers, self.span / 2, robot.distance("range_tolerance"))
-        self._pose_tolerance = np.where(self.grippers, self.span / 2, POSE_TOLERANCE)
+        self._range_tolerance = np.where(self.grippers, self.span / 2, robot.distance("range_tolerance"))
 
     def clip(self, positions: Array) -> Array:
         return np.minimum(np.maximum(positions, self.lower), self.upper)
@@ -36,8 +34,8 @@ class Limits:
         return np.where(saturated, (speed / self.acceleration + ramp) / 2, np.sqrt(speed / self.jerk))
 
     def check_pose(self, positions: Array) -> None:
-        """Refuse a measured pose from which no command could be both within the limits and without a jump."""
-        for joint in np.flatnonzero(np.abs(positions - self.clip(positions)) > self._pose_tolerance):
+        """Refuse a measured pose that is too far outside the ranges to be moved back in."""
+        for joint in np.flatnonzero(np.abs(positions - self.clip(positions)) > self._range_tolerance):
             raise MohError(f"{self._out_of_range(joint, positions[joint])}; move it back, or correct the robot file")
 
     def admit(self, steps: Steps) -> tuple[Array, NDArray[np.bool_]]:
@@ -57,7 +55,7 @@ class Limits:
         for step, joint in np.argwhere(~np.isfinite(values)):
             raise MohError(f"action {step} is not finite: {self.names[joint]} is {values[step, joint]}")
         clamped = np.where(is_velocity, np.clip(values, -self.velocity, self.velocity), self.clip(values))
-        excess = np.abs(values - clamped) > np.where(is_velocity, 3 * self.velocity, self._action_tolerance)
+        excess = np.abs(values - clamped) > np.where(is_velocity, 3 * self.velocity, self._range_tolerance)
         for step, joint in np.argwhere(excess):
             if is_velocity[joint]:
                 raise MohError(

@@ -21,6 +21,11 @@ class State(str, Enum):
     def in_rollout(self) -> bool:
         return self in (State.WAITING, State.RUNNING)
 
+    @property
+    def is_active(self) -> bool:
+        """Whether the arm may be sent somewhere new."""
+        return self in (State.WAITING, State.RUNNING, State.HOMING)
+
 
 @dataclass(frozen=True)
 class Status:

@@ -5,6 +5,9 @@ import numpy as np
 from moh_ros.control.limits import Limits
 from moh_ros.control.robot import Array
 
+EASE_RATE_HZ = 50.0
+FAR = 1.5  # Steps at the velocity limit. A first action beyond this is no part of a demonstrated motion.
+
 
 class Timeline:
     """Straight lines through `path` (points, joints), whose point i is reached after `steps[i]` executed steps.
@@ -14,7 +17,13 @@ class Timeline:
     """
 
     def __init__(
-        self, limits: Limits, period: float, steps: Array, path: Array, rate_hz: float, target: Array | None = None
+        self,
+        limits: Limits,
+        period: float,
+        steps: Array,
+        path: Array,
+        rate_hz: float | Array,
+        target: Array | None = None,
     ) -> None:
         moves = np.diff(path, axis=0)
         needed = (np.abs(moves) / limits.velocity)[:, ~limits.grippers].max(axis=1, initial=0.0)
@@ -76,8 +85,25 @@ class Timeline:
         return self._path[index] + self._slopes[index] * (self._time - self._times[index]), self._slopes[index]
 
 
-def home_path(limits: Limits, start: Array, goal: Array, speed: float, rate_hz: float) -> Array:
+def home_timeline(limits: Limits, period: float, start: Array, goal: Array, speed: float) -> Timeline:
     """A straight line in joint space that eases in and out, and peaks at `speed` times the velocity limits."""
+    path = _ease(limits, start, goal, speed)
+    return Timeline(limits, period, np.arange(len(path), dtype=float), path, EASE_RATE_HZ)
+
+
+def first_timeline(limits: Limits, period: float, steps: Array, path: Array, rate_hz: float, speed: float) -> Timeline:
+    """That of a rollout's first chunk. A first action that is far from the arm is approached as a home pose is."""
+    if (np.abs(path[1] - path[0]) * rate_hz <= FAR * limits.velocity)[~limits.grippers].all():
+        return Timeline(limits, period, steps, path, rate_hz)
+    approach = _ease(limits, path[0], path[1], speed)
+    moves = len(approach) - 1
+    rates = np.repeat([EASE_RATE_HZ / moves, rate_hz], [moves, len(steps) - 2])
+    steps = np.concatenate([np.linspace(steps[0], steps[1], moves + 1), steps[2:]])
+    return Timeline(limits, period, steps, np.vstack([approach, path[2:]]), rates)
+
+
+def _ease(limits: Limits, start: Array, goal: Array, speed: float) -> Array:
+    """(points, joints) at `EASE_RATE_HZ`. It rests at `start` for a moment, so that that is the first command."""
     seconds = max(1.5 * float((np.abs(goal - start) / limits.velocity).max()) / speed, 0.5)
-    phase = np.linspace(0, 1, int(seconds * rate_hz) + 2)[:, None]
+    phase = np.concatenate([np.zeros(3), np.linspace(0, 1, int(seconds * EASE_RATE_HZ) + 2)])[:, None]
     return start + (goal - start) * phase**2 * (3 - 2 * phase)

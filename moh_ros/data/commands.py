@@ -13,7 +13,12 @@ from moh_ros.data.joints import stamp_ns
 from moh_ros.errors import MohError
 
 _TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
-_POSITIONS = ("std_msgs/msg/Float64MultiArray", "std_msgs/msg/Float64")
+_POSITIONS = {  # The field that has them, by type.
+    "std_msgs/msg/Float64MultiArray": "data",
+    "std_msgs/msg/Float64": "data",
+    "interbotix_xs_msgs/msg/JointGroupCommand": "cmd",
+    "interbotix_xs_msgs/msg/JointSingleCommand": "cmd",
+}
 _LOOK_AHEAD_NS = 250_000_000  # The most by which a streamed set point lies ahead.
 
 
@@ -59,7 +64,7 @@ class Commands:
         return positions, idle, (span[0], max(span[1], int(knots[-1])))
 
     def _positions(self, entry: Entry) -> np.ndarray:
-        values = np.atleast_1d(entry.parse().data)
+        values = np.atleast_1d(getattr(entry.parse(), _POSITIONS[entry.msgtype])).astype(float)
         if len(values) != len(self._names):
             raise MohError(f"{entry.topic} has {len(values)} values for the joints {', '.join(self._names)}")
         return values
@@ -67,7 +72,7 @@ class Commands:
     def _follow_trajectories(self, initial: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The corners of the commanded path. Each message takes over from where the last one had got to.
 
-        A stream, whose messages are replaced before their first point is due, is a series of set points.
+        A stream of unstamped messages, each replaced before its first point is due, is a series of set points.
         """
         knots, values = [self._entries[0].time_ns - 3, self._entries[0].time_ns - 2], [initial, initial]
         replaced = [entry.time_ns for entry in self._entries[1:]] + [math.inf]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from rosbags.serde import SerdeError
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from moh_ros.errors import MohError
@@ -16,7 +16,10 @@ from moh_ros.errors import MohError
 @cache
 def typestore() -> Typestore:
     """The types that we read are laid out alike on every distribution from Humble on."""
-    return get_typestore(Stores.ROS2_JAZZY)
+    store = get_typestore(Stores.ROS2_JAZZY)
+    for name, command in (("JointGroupCommand", "float32[]"), ("JointSingleCommand", "float32")):
+        store.register(get_types_from_msg(f"string name\n{command} cmd", f"interbotix_xs_msgs/msg/{name}"))
+    return store
 
 
 def parse(msgtype: str, data: bytes) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import JointState
 
+from moh_ros.control.limits import Limits
 from moh_ros.data.images import decode, frame
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
@@ -22,13 +23,9 @@ from moh_ros.policy.processor import letterbox, model_space
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import MohNode
 from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, TopicStatistics, image_type, loss_advice
-from moh_ros.ros.streamer.controller_check import ControllerCheck
+from moh_ros.ros.streamer.controller_check import make_check
 
 UNUSUAL = 4.0  # A normalised state beyond this is far from all training data, under either kind of statistics.
-COMMAND_TYPES = {
-    "forward_position": "std_msgs/msg/Float64MultiArray",
-    "joint_trajectory": "trajectory_msgs/msg/JointTrajectory",
-}
 
 
 @dataclass(frozen=True)
@@ -49,10 +46,7 @@ class Doctor(MohNode):
         self._joint_topics = {topic: TopicStatistics() for topic in self._robot.joint_states}
         for topic, arrivals in self._joint_topics.items():
             self.create_subscription(JointState, topic, arrivals.add, qos_profile_sensor_data)
-        groups = {name: group for name, group in self._robot.groups.items() if not group.is_action}
-        self._checks = {
-            name: ControllerCheck(self, self._robot, group) for name, group in groups.items() if group.check_controller
-        }
+        self._checks = {name: make_check(self, self._robot, group) for name, group in self._robot.groups.items()}
         self.now_and_then(lambda: [check.poll() for check in self._checks.values()])
         self._pictures: list[np.ndarray] = []
         self._listened = time.monotonic()
@@ -151,34 +145,32 @@ class Doctor(MohNode):
             )
             return
         yield Finding("ok", "joints", f"all {len(joints.names)} are reported, and are read by name")
-        for (name, joint), position in zip(robot.joints.items(), joints.positions, strict=True):
-            slack = 0.02 * (joint.max - joint.min)
-            if not joint.min - slack <= position <= joint.max + slack:
-                text = f"{name} is at {position:.4g}, outside {joint.min:g} to {joint.max:g}"
-                yield Finding(
-                    "error", "joints", text, "move it into range, or correct its limits and units in the robot file"
-                )
+        limits = Limits(robot)
+        try:
+            limits.check_pose(joints.positions)
+        except MohError as error:
+            yield Finding("error", "joints", *str(error).split("; ", 1))
 
     def _controllers(self) -> Iterator[Finding]:
-        for name, group in self._robot.groups.items():
-            subject, topic = f"controller {name}", self.resolve_topic_name(group.command_topic)
-            activate = "activate the controller, or correct `controller` and `output` in the robot file"
-            if group.is_action:
-                found = self.count_publishers(f"{topic}/_action/status")
-            else:
-                readers = self.get_subscriptions_info_by_topic(topic)
-                found = any(
-                    r.topic_type == COMMAND_TYPES[group.output] and "recorder" not in r.node_name for r in readers
-                )
-            rivals = {publisher.node_name for publisher in self.get_publishers_info_by_topic(topic)} - {"moh_streamer"}
-            if not found:
-                yield Finding("error", subject, f"nothing takes {group.output} commands on {topic}", activate)
-            elif name in self._checks and (fault := self._checks[name].poll(refresh=False)):
+        robot = self._robot
+        for name, check in self._checks.items():
+            subject, group = f"controller {name}", robot.groups[name]
+            others = {info.node_name for info in self.get_publishers_info_by_topic(check.topic)} - {"moh_streamer"}
+            cycle_hz = max(arrivals.rate_hz for arrivals in self._joint_topics.values())
+            if fault := check.poll():
                 yield Finding("error", subject, *fault.split("; ", 1))
-            elif rivals:
-                yield Finding("error", subject, f"{', '.join(sorted(rivals))} also publishes {topic}", "stop that node")
+            elif others:
+                text = f"{', '.join(sorted(others))} also publishes {check.topic}"
+                yield Finding("error", subject, text, "stop that node")
+            elif group.output == "forward_position" and not group.is_gripper and cycle_hz > 1.5 * robot.control_rate_hz:
+                text = (
+                    f"it cycles at about {cycle_hz:.0f} Hz, so the hardware gets each command as a step over the limits"
+                )
+                yield Finding(
+                    "warning", subject, text, "use a trajectory controller, or set control_rate_hz to its rate"
+                )
             else:
-                yield Finding("ok", subject, f"{topic} takes {group.output} commands")
+                yield Finding("ok", subject, f"{check.topic} takes {group.output} commands")
 
     def _state(self) -> Iterator[Finding]:
         try:

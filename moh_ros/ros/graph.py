@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rclpy.node import Node
 
 SIMULATOR = "moh_sim"
+LINGERS = "a killed node stays listed for up to 20 s"
 
 
 def real_arm(node: Node, joint_topics: Iterable[str]) -> str | None:
@@ -21,14 +22,26 @@ def real_arm(node: Node, joint_topics: Iterable[str]) -> str | None:
     return None
 
 
-def simulator_alone(node: Node, joint_topics: Iterable[str]) -> bool:
-    """Whether the simulator, and nothing else, is known to stand behind the topics: only then may commands go out."""
+def simulator_alone(node: Node, joint_topics: Iterable[str]) -> str:
+    """What identifies this run of the simulator, if it and nothing else stands behind the topics; else empty."""
     topics = [node.resolve_topic_name(topic) for topic in joint_topics]
-    names = [[publisher.node_name for publisher in node.get_publishers_info_by_topic(topic)] for topic in topics]
-    return all(found == [SIMULATOR] for found in names) and not real_arm(node, topics)
+    publishers = [node.get_publishers_info_by_topic(topic) for topic in topics]
+    if any([info.node_name for info in found] != [SIMULATOR] for found in publishers) or real_arm(node, topics):
+        return ""
+    return bytes(publishers[0][0].endpoint_gid).hex()
 
 
 def listens(node: Node, listener: str, topic: str) -> bool:
     """Whether the node of this name subscribes to `topic`. A mere count would also see recorders."""
     subscriptions = node.get_subscriptions_info_by_topic(node.resolve_topic_name(topic))
     return any(subscription.node_name == listener for subscription in subscriptions)
+
+
+def other_publishers(node: Node, topic: str) -> str:
+    """The names of those who publish a resolved `topic` besides `node`, which publishes it once; empty if nobody."""
+    if node.count_publishers(topic) <= 1:
+        return ""
+    names = [publisher.node_name for publisher in node.get_publishers_info_by_topic(topic)]
+    if node.get_name() in names:
+        names.remove(node.get_name())
+    return ", ".join(names)

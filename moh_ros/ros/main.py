@@ -20,16 +20,37 @@ NODES = {
     "moh_sim": ("simulator", "SimNode"),
     "moh_recorder": ("recorder", "RecorderNode"),
 }
+RANGE = "ROS_AUTOMATIC_DISCOVERY_RANGE"
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 
 
-def use_transport_profile() -> None:
-    """Give this process the Fast DDS profile that keeps camera frames, unless the user has one."""
-    own = any(variable in os.environ for variable in PROFILE_VARIABLES) or Path("DEFAULT_FASTDDS_PROFILES.xml").exists()
-    # On Humble, the profile's UDP transport would let traffic past ROS_LOCALHOST_ONLY.
-    if not own and os.environ.get("ROS_LOCALHOST_ONLY") != "1":
-        up_to_jazzy = int(version("rclpy").split(".")[0]) < 9
-        os.environ[PROFILE_VARIABLES[up_to_jazzy]] = str(shipped("config/fastdds.xml"))
+def use_transport_profile(node: str = "") -> None:
+    """Give this process a Fast DDS profile, unless the user has one of their own.
+
+    The streamer's does without shared memory, and any other keeps camera frames.
+    """
+    from rclpy.utilities import get_rmw_implementation_identifier
+
+    environment, profile = os.environ, shipped("config/fastdds.xml")
+    given = [Path(environment[name]) for name in PROFILE_VARIABLES if name in environment]
+    is_own = any(path.resolve() != profile.resolve() for path in given) or Path("DEFAULT_FASTDDS_PROFILES.xml").exists()
+    if is_own or "fastrtps" not in get_rmw_implementation_identifier():
+        return
+    localhost_only = environment.get("ROS_LOCALHOST_ONLY") == "1"
+    on_localhost = environment.get(RANGE) == "LOCALHOST" and environment.get("ROS_DISTRO") != "humble"
+    if node == "moh_streamer" and (localhost_only or (on_localhost and not environment.get("ROS_STATIC_PEERS"))):
+        profile = profile.with_stem("fastdds_streamer_localhost")
+        profile.stat()  # Without it, the traffic would leave this host.
+        environment.pop("ROS_LOCALHOST_ONLY", None)
+        environment[RANGE] = "SYSTEM_DEFAULT"
+    elif node == "moh_streamer":
+        profile = profile.with_stem("fastdds_streamer")
+    elif localhost_only:  # On Humble, the profile's UDP transport would let traffic past that.
+        return
+    for name in PROFILE_VARIABLES:
+        environment.pop(name, None)
+    up_to_jazzy = int(version("rclpy").split(".")[0]) < 9
+    environment[PROFILE_VARIABLES[up_to_jazzy]] = str(profile)
 
 
 def run(name: str) -> int:
@@ -39,7 +60,7 @@ def run(name: str) -> int:
             raise UnknownNameError("node", name, NODES)
         from moh_ros.ros.spin import spin
 
-        use_transport_profile()
+        use_transport_profile(name)
         package, node = NODES[name]
         return spin(lambda: getattr(import_module(f"moh_ros.ros.{package}.node"), node)())
     except KeyboardInterrupt:

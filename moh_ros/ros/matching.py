@@ -42,7 +42,8 @@ class MatchingSubscription:
     def _receive(self, number: int, first: Any) -> None:
         """Humble's executor takes one message a round, and so falls behind a 1 kHz topic."""
         subscription = self._subscriptions.get(number)  # The events executor may still serve one that is gone.
-        for message in (first, *(take_all(subscription) if subscription and self._depth > 1 else ())):
+        waiting = take_all(subscription) if subscription and self._depth > 1 else []
+        for message in (first, *(message for message, _ in waiting)):
             self._deliver(number, message)
 
     def _deliver(self, number: int, message: Any) -> None:

@@ -1,5 +1,6 @@
 """What every node has: diagnostics, timers on the steady clock, and an orderly end."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -47,10 +48,15 @@ def key_values(values: Mapping[str, object]) -> list[KeyValue]:
     ]
 
 
-def take_all(subscription: Subscription) -> list[Any]:
-    """The messages that wait for a subscription, without an executor's round for each."""
+def take_all(subscription: Subscription) -> list[tuple[Any, Any]]:
+    """The messages that wait for a subscription, each with its info, without an executor's round for each."""
     take: Callable[[], Any] = partial(subscription.handle.take_message, subscription.msg_type, subscription.raw)
-    return [message for message, _ in iter(take, None)]
+    return list(iter(take, None))
+
+
+def age_ns(info: Any) -> int:
+    """How long a message has waited since DDS received it; 0 where the RMW does not say."""
+    return max(time.time_ns() - info["received_timestamp"], 0) if info["received_timestamp"] else 0
 
 
 def _no_callback(_: object) -> None:
@@ -94,10 +100,9 @@ class MohNode(Node):
         """Call `chore` four times a second, from a timer that all chores share."""
         self._chores.append(chore)
 
-    def mailbox(self, message_type: type, topic: str, qos: QoSProfile) -> Callable[[], list[bytes]]:
-        """A subscription that wakes no executor. Each call of the result takes what has come since, serialised."""
-        subscription = self.create_subscription(message_type, topic, _no_callback, qos, raw=True)
-        return partial(take_all, subscription)
+    def mailbox(self, message_type: type, topic: str, qos: QoSProfile, raw: bool = False) -> Subscription:
+        """A subscription that wakes no executor. Its messages wait for `take_all`."""
+        return self.create_subscription(message_type, topic, _no_callback, qos, raw=raw)
 
     @property
     def subscriptions(self) -> Iterator[Subscription]:

@@ -21,7 +21,7 @@ CHUNK = "moh/chunk"  # trajectory_msgs/JointTrajectory, policy to streamer. Latc
 HOLD = "moh/hold"  # diagnostic_msgs/DiagnosticStatus, policy to streamer. Reliable.
 STATUS = "moh/status"  # diagnostic_msgs/DiagnosticStatus, from the streamer at each change. Latched.
 COMMAND = "moh/command"  # sensor_msgs/JointState, from the streamer in a dry run: what it would have sent.
-EMERGENCY_STOP = "moh/emergency_stop"  # std_msgs/Bool.
+EMERGENCY_STOP = "moh/emergency_stop"  # std_msgs/Bool, of any QoS; also a std_srvs/Trigger service.
 START, STOP, HOME, RESET = "moh/start", "moh/stop", "moh/home", "moh/reset"  # std_srvs/Trigger.
 
 REPEAT = 0.01  # Seconds between the repeats of an open request.

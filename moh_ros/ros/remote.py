@@ -47,7 +47,7 @@ class Remote:
     def call(self, service: str, service_type: Any = Trigger, **request: Any) -> Any:
         if service not in self._clients:
             self._clients[service] = self.node.create_client(service_type, service)
-        self.until(self._clients[service].service_is_ready, service)
+        self.until(self._clients[service].service_is_ready, f"the discovery of {service}")
         answer = self._clients[service].call_async(service_type.Request(**request))
         self.until(answer.done, f"the answer of {service}")
         return answer.result()

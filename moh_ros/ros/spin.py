@@ -4,6 +4,8 @@ import gc
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
@@ -48,7 +50,11 @@ def spin(make_node: Callable[[], MohNode]) -> int:
 
 
 def _raise_priority(node: MohNode) -> None:
+    """DDS's threads come just under this one, which waits for the locks that they hold."""
     try:
+        for thread in Path("/proc/self/task").iterdir():
+            with suppress(ProcessLookupError):
+                os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_param(node.priority - 1))
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(node.priority))
     except PermissionError:
         node.get_logger().info(f"busy cores can delay ticks; `ulimit -r` {node.priority} allows real-time priority")

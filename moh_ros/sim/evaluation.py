@@ -79,17 +79,19 @@ def evaluate(
 
 
 def _score(outcomes: list[Outcome], tasks: list[str]) -> dict[str, Any]:
-    scores = {}
+    scores, faults = {}, list[str]()
     for index, task in enumerate(tasks):
         runs = outcomes[index :: len(tasks)]
         failed = [episode for episode, outcome in enumerate(runs) if not outcome.success]
         scores[task] = {"successes": len(runs) - len(failed), "episodes": len(runs), "failed": failed}
+        faults += [f"{task} {episode}: {outcome.fault}" for episode, outcome in enumerate(runs) if outcome.fault]
     steps = [steps for outcome in outcomes for steps in outcome.chunk_steps]
     seconds = sum(outcome.seconds for outcome in outcomes)
     return {
         "tasks": scores,
         "mean_steps": round(sum(steps) / max(len(steps), 1), 2),
         "mean_seconds": round(seconds / len(outcomes), 2),
-        "standing_still": round(sum(outcome.still_seconds for outcome in outcomes) / seconds, 4),
-        "faults": sum(outcome.faults for outcome in outcomes),
+        "standing_still": round(sum(outcome.still_seconds for outcome in outcomes) / max(seconds, TICK), 4),
+        "faults": len(faults),
+        "fault_reasons": faults,
     }

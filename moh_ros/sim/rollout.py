@@ -28,7 +28,7 @@ class Outcome:
     success: bool = False
     seconds: float = 0.0
     still_seconds: float = 0.0  # From the first chunk on.
-    faults: int = 0
+    fault: str = ""  # The reason of the fault that ended it.
     chunk_steps: list[int] = field(default_factory=list)
     snapshots: list[np.ndarray] = field(default_factory=list)
 
@@ -50,7 +50,7 @@ class Rollout:
         return self.deployment.load(self._backend)
 
     def run(self, world: World, filming: bool = False) -> Outcome:
-        """Attempt the task of a world that has just been reset, until it is done or the time is up."""
+        """Attempt the task of a world that has just been reset, until it is done, the time is up, or a fault."""
         executor, outcome = Executor(self._robot), Outcome()
         observer = Observer(self._robot, self.deployment.cameras)
         still = _STILL * TICK * self._robot.limit("velocity")
@@ -73,6 +73,9 @@ class Rollout:
             if answer is not None and tick >= due:
                 executor.submit(answer, now)
                 answer = None
+            if executor.faults:
+                outcome.fault = executor.reason
+                break
             world.step()
             if (tick + 1) % FRAME_TICKS == 0:
                 if filming:
@@ -80,7 +83,7 @@ class Rollout:
                 if world.succeeded():
                     outcome.success = True
                     break
-        outcome.seconds, outcome.faults = world.time, executor.faults
+        outcome.seconds = world.time
         return outcome
 
     def _infer(self, world: World, observer: Observer, request: Request) -> Steps:

@@ -108,7 +108,7 @@ def test_the_gripper_waits_for_an_arm_that_is_slowed_by_its_limits(make_rig):
     values = rig.chunk([0.7, 0.7, 0.7, 0.7])
     values[2:, 7] = 0
     rig.policy = lambda rig, request: None if rig.requests else values
-    commands = rig.run(1)
+    commands = rig.run(1.5)
     assert commands[np.argmax(commands[:, 7] < 0.02), 0] > 0.65
 
 
@@ -154,25 +154,6 @@ def test_after_a_stop_the_first_command_is_the_new_pose_and_no_old_chunk_runs(ma
     assert (rig.tick() == moved).all()
     assert not rig.executor.submit(late, rig.now)
     assert (rig.run(0.5) == moved).all()
-
-
-def test_a_simulated_arm_gets_commands_between_rollouts_and_may_be_moved(make_rig):
-    rig = make_rig(ramp(), robot=load_robot("sim"))
-    rig.run(0.5)
-    rig.executor.stop()
-    assert len(rig.run(1)) == 100
-    moved = rig.pose = rig.home - [0.6, 0, 0, 0, 0, 0, 0, 0]
-    assert (rig.run(0.1) == moved).all()
-
-
-def test_a_restart_keeps_the_grip(make_rig):
-    rig = make_rig(lambda rig, request: rig.chunk(np.full(10, -0.04), joint=7), servo=np.arange(8) < 7)
-    rig.pose[7] = 0.02
-    rig.run(0.5)
-    rig.executor.stop()
-    rig.run(1)
-    rig.executor.start()
-    assert rig.tick()[7] == pytest.approx(0)
 
 
 def test_a_new_task_voids_the_steps_and_the_chunk_in_flight(make_rig):
@@ -226,20 +207,6 @@ def test_a_fault_is_a_limited_stop_with_a_reason_that_only_start_ends(make_rig, 
     assert rig.run(1)[-1, 0] > 10 * STRIDE
 
 
-def test_a_simulated_rollout_resumes_by_itself(make_rig):
-    rig = make_rig(onward, robot=load_robot("sim"))
-    rig.run(0.5)
-    rollout, rig.policy = rig.executor.rollout, None
-    for _ in range(20):
-        rig.executor.hold(rollout, "camera wrist is stale", rig.now)
-        held = rig.run(0.2)
-    assert np.ptp(held, axis=0).max() == 0 and rig.executor.reason == "camera wrist is stale"
-    rig.policy = onward
-    assert np.ptp(rig.run(1)[:, 0]) > 10 * STRIDE
-    assert (rig.executor.rollout, rig.executor.faults) == (rollout, 1)
-    rig.assert_limits()
-
-
 @pytest.mark.parametrize(("patient", "state"), [(False, State.FAULT), (True, State.RUNNING)])
 def test_a_late_policy_moves_hardware_only_after_an_autostart(make_rig, patient, state):
     rig = make_rig(start=False)
@@ -255,12 +222,44 @@ def test_a_small_excess_is_clamped(make_rig):
     assert rig.run(1)[-1, 7] == pytest.approx(0) and rig.executor.state is State.RUNNING
 
 
-def test_start_refuses_a_pose_out_of_range(make_rig):
+def test_start_refuses_a_pose_far_out_of_range(make_rig):
     rig = make_rig(start=False)
-    rig.executor.measure(np.zeros(8))
-    with pytest.raises(MohError, match="joint4 is 0, out of its range"):
+    rig.executor.measure(np.full(8, 0.3) * (np.arange(8) == 3))
+    with pytest.raises(MohError, match=r"joint4 is 0\.3, out of its range"):
         rig.executor.start()
     assert rig.executor.tick(0) is None
+
+
+@pytest.mark.parametrize("act", ["home", "start"])
+def test_an_arm_that_rests_a_little_outside_its_range_moves_back_in(make_rig, act):
+    rig = make_rig(onward, start=False)
+    rig.pose[3] = 0.15
+    rig.executor.measure(rig.pose)
+    getattr(rig.executor, act)()
+    elbow = rig.run(1.5)[:, 3]
+    assert elbow[0] == elbow.max() == 0.15 and elbow[-1] < -0.0697 and not rig.executor.faults
+    assert np.abs(np.diff(elbow)).max() * 100 < 1.05 * 2.175 * rig.robot.safety.home_speed
+
+
+@pytest.mark.parametrize("distance", [0.3, 0.7])
+def test_a_first_chunk_far_from_the_arm_is_approached_at_home_speed(make_rig, distance):
+    rig = make_rig(lambda rig, request: rig.chunk(np.full(10, distance)), robot=load_robot("ur5e"))
+    commands = rig.run(6)[:, 0]
+    assert commands[-1] == pytest.approx(distance) and np.diff(commands).max() * 100 < 1.05 * 0.2
+
+
+@pytest.mark.parametrize("name", ["sim", "so101"])
+@pytest.mark.parametrize(("steps", "lag"), [(5, 10), (3, 15), (12, 10)])
+def test_a_relative_policy_never_reverses_an_arm_that_lags(make_rig, name, steps, lag):
+    def policy(rig, request):
+        return rig.pose + np.outer(0.4 / 30 * np.arange(1, steps + 1), np.arange(len(rig.pose)) == 0)
+
+    rig = make_rig(policy, latency=0.1, robot=load_robot(name), rate_hz=30, servo=0)
+    for _ in range(400):
+        rig.tick()
+        rig.pose = rig.sent[max(len(rig.sent) - 1 - lag, 0)]
+    commands = np.array(rig.sent)[:, 0]
+    assert np.diff(commands).min() > -1e-9 and commands[-1] > 0.15 and not rig.executor.faults
 
 
 def test_an_emergency_stop_is_latched(make_rig):

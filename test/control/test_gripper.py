@@ -44,3 +44,13 @@ def test_a_goal_that_never_ends_delays_the_next_by_a_second():
     sent = goals_for([0.0] * 20 + [1.0] * 200, duration=np.inf)
     assert [goal for _, goal in sent] == [0, 1]
     assert sent[1][0] - sent[0][0] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(("grasps_once", "expected"), [(False, [0.3, 0, 0.4, 1]), (True, [0.3, 1])])
+def test_a_hand_that_grasps_once_gets_no_second_goal_inside_its_object(grasps_once, expected):
+    gripper, sent = GripperGoals(Joint(min=0, max=1, velocity=10, acceleration=100, jerk=1e4)), []
+    gripper.grasps_once = grasps_once
+    for tick, command in enumerate(np.repeat([1, 0.3, 0, 0.4, 1], 150)):
+        if (goal := gripper.update(command, 0.5 if sent else 1.0, tick / 100)) is not None:
+            sent.append(goal)
+    assert sent == expected

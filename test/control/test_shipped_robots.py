@@ -33,9 +33,10 @@ def test_the_limiter_takes_an_fr3_from_end_to_end_under_frankas_velocity_bound()
     limiter = Limiter(limits, 0.01, limits.lower)
     for target, end in (limits.upper, UPPER), (limits.lower, LOWER):
         for _ in range(500):
-            limiter.follow(target)
-            assert (np.abs(limiter.velocity[:7]) < franka_bound(np.abs(end - limiter.position[:7]))).all()
-        assert limiter.position == pytest.approx(target)
+            before = limiter.state.position
+            position = np.array(limiter.follow(target).position)
+            assert (np.abs(position - before)[:7] * 100 < franka_bound(np.abs(end - position[:7]))).all()
+        assert position == pytest.approx(target)
 
 
 @pytest.mark.parametrize(

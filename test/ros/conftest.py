@@ -68,6 +68,14 @@ class Graph(Remote):
             assert not any("Traceback" in process.output() for process in self.processes), CRASH
             raise
 
+    def stamped(self, message_type, topic):
+        """A list that grows by the time of sending, in nanoseconds, and the message, for each one on `topic`."""
+        messages = []
+        self.probe.create_subscription(
+            message_type, topic, lambda message, info: messages.append((info["source_timestamp"], message)), 1000
+        )
+        return messages
+
     def add(self, node_type, *args, parameters=None, **options):
         """Make a node in this process."""
         overrides = [Parameter(name, value=value) for name, value in (parameters or {}).items()]
@@ -120,7 +128,7 @@ class Graph(Remote):
 
 @pytest.fixture
 def ros(tmp_path):
-    with patch.dict(os.environ, ROS_LOG_DIR=str(tmp_path / "log")):
+    with patch.dict(os.environ, ROS_HOME=str(tmp_path / "ros")):
         keep_private(str(next(DOMAINS)))
         graph = Graph(tmp_path)
         yield graph
@@ -178,11 +186,29 @@ class Sensors:
                 publisher.publish(image)
 
 
+@pytest.fixture(scope="session")
+def assert_within_limits():
+    def check(sent, velocity, acceleration, jerk):
+        """Takes `Graph.stamped` of a forward controller at 100 Hz, from rest to rest.
+
+        Where the streamer was stalled, the hardware has stood, and the commands go on from rest.
+        """
+        times, commands = np.array([time for time, _ in sent]), np.array([message.data for _, message in sent])
+        padded = np.pad(commands, [(3, 3), (0, 0)], "edge")
+        stalled = np.convolve(np.pad(np.diff(times) > 25e6, 3), np.ones(7), "same") > 0
+        assert (np.abs(np.diff(padded, axis=0)) * 100 <= np.multiply(velocity, 1.001)).all()
+        for order, limit in ((2, acceleration), (3, jerk)):
+            changes = np.abs(np.diff(padded, order, axis=0)) * 100**order
+            assert (changes[~stalled[: len(changes)]] <= np.multiply(limit, 1.001)).all()
+
+    return check
+
+
 @pytest.fixture
 def make_sensors(ros):
     return lambda qos=10: Sensors(ros, qos)
 
 
 def pytest_itemcollected(item):
-    """These tests race DDS's discovery and real-time watchdogs on a busy machine. Only a crash gets no second try."""
-    item.add_marker(pytest.mark.flaky(reruns=1, rerun_except=CRASH))
+    """On a busy machine DDS may fail to discover a node. Nothing else gets a second try."""
+    item.add_marker(pytest.mark.flaky(reruns=1, only_rerun="s for the discovery of"))

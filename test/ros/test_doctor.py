@@ -43,7 +43,11 @@ def test_each_fault_is_named_with_its_fix(ros, bundle, make_sensors, tmp_path):
     sensors.spoil["wrist"] = lambda image: setattr(image, "data", bytes(len(image.data)))
     finds("s behind those of the joint states / clear its backlog", "shows one colour only / check its lens cap")
     sensors.spoil.clear()
-    finds("joint1 is at 9", "around 0 in the training data", "is simulated, but sensors publishes /joint_states")
+    finds(
+        "out of its range of -2.8973 to 2.8973",
+        "around 0 in the training data",
+        "is simulated, but sensors publishes /joint_states",
+    )
 
     sensors.pose["finger"] = sensors.pose.pop("gripper")
     sensors.spoil["scene"] = lambda image: setattr(image, "encoding", "16UC1")

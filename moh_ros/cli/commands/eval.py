@@ -72,4 +72,4 @@ def _describe(score: dict[str, Any]) -> str:
         "{mean_steps:.1f} steps a chunk, {mean_seconds:.1f} s an episode, "
         "standing still for {standing_still:.1%} of the time, {faults} faults"
     )
-    return "\n".join([*lines, summary.format(**score)])
+    return "\n".join([*lines, summary.format(**score), *score["fault_reasons"]])

@@ -34,7 +34,7 @@ ROLES = {
     "arm": ("moh_sim", "moh_streamer", "moh_recorder"),
     "teleop": ("moh_sim", "moh_recorder"),
 }
-SIMULATOR_ONLY = ("episodes", "seed", "viewer", "video", "camera_rate")
+SIMULATOR_ONLY = ("episodes", "seed", "viewer", "video", "camera_rate", "controllers")
 
 
 @dataclass(frozen=True)

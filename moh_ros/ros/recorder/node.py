@@ -21,6 +21,7 @@ from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
+from moh_ros.ros.interfaces import command_type
 from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters
@@ -39,10 +40,7 @@ def recorded_topics(robot: Robot) -> dict[str, type]:
     return {
         **{camera.topic: image_type(camera) for camera in robot.cameras.values()},
         **dict.fromkeys((*robot.joint_states, protocol.COMMAND), JointState),
-        **{
-            recorded_topic(group): JointTrajectory if group.output == "joint_trajectory" else Float64MultiArray
-            for group in robot.groups.values()
-        },
+        **{recorded_topic(group): command_type(group) for group in robot.groups.values()},
         protocol.REQUEST: Header,
         protocol.CHUNK: JointTrajectory,
         protocol.HOLD: DiagnosticStatus,

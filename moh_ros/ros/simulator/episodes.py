@@ -1,7 +1,7 @@
 """What a person beside the simulated arm would do: lay the table, start, judge, stop, and send the arm home."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -69,6 +69,8 @@ class Episodes:
         for episode in count():
             self._world.reset(self._task if self._task in TASKS else TASKS[0], settings.seed, episode, joints=None)
             yield from [None] * round(PRE_ROLL / PERIOD + 1)  # So that the bag shows this layout alone.
+            if episode and automatic and not self._is_home(JOINTS):  # It has kept its grip on the last layout's object.
+                yield from self._go_home()
             yield from self._start(automatic)
             snapshots: list[np.ndarray] | None = [] if settings.video and not episode else None
             yield from self._play(snapshots)
@@ -80,10 +82,17 @@ class Episodes:
                 self._node.get_logger().info(f"{self.successes} of {self.played} episodes succeeded")
                 self._node.finish(int(self.successes < self.played))
                 return
+            yield from self._go_home()
+            automatic = settings.autostart and self.status.state is State.STOPPED and self._is_home(JOINTS[:-1])
+
+    def _go_home(self) -> Script:
+        """Until it gets there, or the user stops it."""
+        while True:
             yield from self._call(protocol.HOME)
             yield from [None] * 2  # The status may come after the answer.
             yield from self._until("homing", self.is_resting)
-            automatic = settings.autostart and self.status.state is State.STOPPED and self._is_home()
+            if self.status.state is not State.FAULT:
+                return
 
     def _start(self, automatic: bool) -> Script:
         node, recorded = self._node, bool(self._settings.record) and not self.played
@@ -101,13 +110,13 @@ class Episodes:
         yield from self._until(f"waiting for {protocol.START}", lambda: self._started)
 
     def _play(self, snapshots: list[np.ndarray] | None) -> Script:
-        """The episode's clock stands while the user has stopped the arm, and follows the speed scale."""
+        """A fault fails the episode. Its clock follows the speed scale, and stands while the user has stopped it."""
         self._elapsed, success = 0.0, False
-        while not success and self._elapsed < TIME_LIMIT:
+        while not success and self._elapsed < TIME_LIMIT and self.status.state is not State.FAULT:
             yield
             stopped = self.status.state in (State.STOPPED, State.HOMING, State.EMERGENCY_STOP)
             self.activity = f"episode {self.played + 1}{', stopped' if stopped else ''}"
-            if not stopped:
+            if not stopped and self.status.state is not State.FAULT:
                 self._elapsed += PERIOD * self._speed
                 if snapshots is not None:
                     snapshots.append(self._world.snapshot())
@@ -117,7 +126,10 @@ class Episodes:
         self.played, self.successes = self.played + 1, self.successes + success
         outcome = "success" if success else "failure" if self._task in TASKS else "not judged"
         self._outcome.publish(String(data=outcome))
-        self._node.get_logger().info(f"episode {self.played}, {self._task}: {outcome} after {self._elapsed:.1f} s")
+        cause = f": {self.status.reason}" if self.status.state is State.FAULT else ""
+        self._node.get_logger().info(
+            f"episode {self.played}, {self._task}: {outcome} after {self._elapsed:.1f} s{cause}"
+        )
         yield  # So that the outcome is in the bag.
 
     def _write_video(self, snapshots: list[np.ndarray]) -> Script:
@@ -159,7 +171,7 @@ class Episodes:
     def is_resting(self) -> bool:
         return not (self.status.state.in_rollout or self.status.state is State.HOMING or self.status.braking)
 
-    def _is_home(self) -> bool:
+    def _is_home(self, joints: Sequence[str]) -> bool:
         """It is not if the user stopped it on the way, and then it stays until the user starts it."""
         commanded = dict(zip(JOINTS, self._world.commanded, strict=True))
-        return all(abs(commanded[joint] - position) < 0.01 for joint, position in self._home.items())
+        return all(abs(commanded[joint] - self._home[joint]) < 0.01 for joint in joints if joint in self._home)

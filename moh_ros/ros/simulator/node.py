@@ -2,19 +2,14 @@
 
 import time
 from array import array
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
-from rcl_interfaces.srv import GetParameters
-from rclpy.parameter import Parameter
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray, Header
-from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.robot import Group, Robot, load_robot
 from moh_ros.errors import MohError, UnknownNameError
@@ -23,9 +18,10 @@ from moh_ros.ros.arguments import REFUSED
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.simulator.controller import SimController
+from moh_ros.ros.simulator.endpoints import ControllerEndpoints
 from moh_ros.ros.simulator.episodes import Episodes
 from moh_ros.ros.simulator.settings import SimSettings
+from moh_ros.sim.controller import SimController
 from moh_ros.sim.disturbance import scatter_start
 from moh_ros.sim.kinematics import JOINTS
 from moh_ros.sim.success import TASKS, simulated_task
@@ -58,7 +54,7 @@ class SimNode(MohNode):
         self._controllers = [self._add_controller(group) for group in robot.groups.values()]
         self._joint_states = [self.create_publisher(JointState, topic, 10) for topic in robot.joint_states]
         self._cameras = {name: self.create_publisher(Image, camera.topic, 2) for name, camera in robot.cameras.items()}
-        self.create_subscription(Float64MultiArray, topics.PUSH, partial(self._take, self._on_push), 1)
+        self.create_subscription(Float64MultiArray, topics.PUSH, self._on_push, 1)
         self._episodes, self._demonstrations = None, 0
         if settings.role == "teleop":
             self.offer(topics.SIM_RESET, self._next_demonstration)
@@ -107,30 +103,20 @@ class SimNode(MohNode):
             self.get_logger().error(str(error))
             self.finish(REFUSED)
 
-    def _add_controller(self, group: Group) -> tuple[SimController, list[int]]:
-        columns = [JOINTS.index(joint) for joint in group.joints]
-        controller = SimController(list(group.joints), self._world.positions[columns])
-        for output, message_type, take in (
-            ("forward_position", Float64MultiArray, lambda message: controller.forward(message.data)),
-            ("joint_trajectory", JointTrajectory, lambda message: controller.follow(message, self._now_ns() * 1e-9)),
-        ):
-            twin = group if group.output == output else group.model_copy(update={"output": output, "topic": None})
-            self.create_subscription(message_type, twin.command_topic, partial(self._take, take), 1)
-        parameters = {"joints": controller.joints, "interpolate_from_desired_state": True}
-        self.create_service(GetParameters, f"{group.controller}/get_parameters", partial(_get_parameters, parameters))
-        return controller, columns
+    def _add_controller(self, group: Group) -> tuple[ControllerEndpoints, list[int]]:
+        columns, distribution = [JOINTS.index(joint) for joint in group.joints], self._settings.controllers
+        controller = SimController(list(group.joints), self._world.positions[columns], round(TICK * 1e9), distribution)
+        return ControllerEndpoints(self, group, controller, self._reject), columns
 
-    def _take(self, take: Callable[[Any], None], message: Any) -> None:
-        try:
-            take(message)
-        except MohError as error:
-            self._rejection, self._rejections = str(error), self._rejections + 1
-            self.get_logger().error(f"rejected a command: {error}", throttle_duration_sec=1.0)
+    def _reject(self, reason: str) -> None:
+        self._rejection, self._rejections = reason, self._rejections + 1
+        self.get_logger().error(f"rejected a command: {reason}", throttle_duration_sec=1.0)
 
     def _on_push(self, message: Float64MultiArray) -> None:
         if len(message.data) != len(JOINTS) or not np.isfinite(message.data).all():
-            raise MohError(f"{topics.PUSH} takes one finite offset for each of {', '.join(JOINTS)}")
-        self._push = np.array(message.data)
+            self._reject(f"{topics.PUSH} takes one finite offset for each of {', '.join(JOINTS)}")
+        else:
+            self._push = np.array(message.data)
 
     def _now_ns(self) -> int:
         return round(self._ticks * TICK * 1e9) if self.uses_sim_time else time.time_ns()
@@ -143,8 +129,8 @@ class SimNode(MohNode):
             return
         self._due, self._ticks = self._due + ticks * TICK, self._ticks + ticks
         stamp, target = self._now_ns(), np.empty(len(JOINTS))
-        for controller, columns in self._controllers:
-            target[columns] = controller.sample(stamp * 1e-9)[0]
+        for endpoints, columns in self._controllers:
+            target[columns] = endpoints.update(stamp, world.positions[columns])
         world.command(target + self._push)
         world.step(ticks * TICK)
 
@@ -174,8 +160,8 @@ class SimNode(MohNode):
         """Lay the table anew and put the arm near home. The answer is the layout's number under the seed."""
         self._world.reset(self._layout_task(), self._settings.seed, self._demonstrations, demonstration=True)
         scatter_start(self._world)
-        for controller, columns in self._controllers:
-            controller.hold(self._world.commanded[columns])
+        for endpoints, columns in self._controllers:
+            endpoints.controller.hold(self._world.commanded[columns])
         self._push, self._demonstrations = np.zeros(len(JOINTS)), self._demonstrations + 1
         return str(self._demonstrations - 1)
 
@@ -189,15 +175,11 @@ class SimNode(MohNode):
         return f"{task} is done"
 
 
-def _get_parameters(values: dict[str, Any], request: Any, response: Any) -> Any:
-    response.values = [Parameter(name, value=values.get(name)).get_parameter_value() for name in request.names]
-    return response
-
-
 def _check(settings: SimSettings, robot: Robot) -> None:
     if not robot.simulated or sorted(robot.joint_names) != sorted(JOINTS) or "home" not in robot.poses:
         raise MohError(f"robot {robot.name} needs `simulated: true`, a home pose and the joints {', '.join(JOINTS)}")
-    if any(group.is_action for group in robot.groups.values()) or any(c.compressed for c in robot.cameras.values()):
+    outputs = {group.output for group in robot.groups.values()}
+    if outputs - {"forward_position", "joint_trajectory"} or any(c.compressed for c in robot.cameras.values()):
         raise MohError(f"robot {robot.name}: the simulator has raw cameras, forward_position and joint_trajectory")
     if unknown := set(robot.cameras) - set(CAMERAS):
         raise UnknownNameError("simulated camera", min(unknown), CAMERAS)

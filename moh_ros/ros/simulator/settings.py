@@ -1,5 +1,7 @@
 """The parameters of moh_sim."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from moh_ros.ros.settings import argument
@@ -16,4 +18,5 @@ class SimSettings(Record):
     seed: int = argument("seed", 0, ge=0, lt=2**63)
     viewer: bool = argument("viewer", False)
     video: str = argument("video")
+    controllers: Literal["humble", "jazzy"] = Field("jazzy", frozen=True, description="Whose controllers to imitate.")
     camera_rate: float = Field(30.0, ge=1, le=100, frozen=True, description="Frames a second, of each camera.")

@@ -3,29 +3,43 @@
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from time import monotonic
+from time import monotonic, monotonic_ns, sleep
 from typing import Any
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
-from std_msgs.msg import Bool, Header
+from std_msgs.msg import Header
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.executor import Executor
 from moh_ros.control.messages import State
-from moh_ros.control.robot import load_robot
+from moh_ros.control.robot import Array, load_robot
 from moh_ros.data.joints import JointStates
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros import protocol
 from moh_ros.ros.graph import listens, real_arm, simulator_alone
 from moh_ros.ros.joint_feed import JointFeed
-from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
+from moh_ros.ros.recorder.readiness import recorder_is_ready
 from moh_ros.ros.streamer.cadence import Cadence
-from moh_ros.ros.streamer.outputs import DryRun, Output, make_output
+from moh_ros.ros.streamer.emergency_stop import EmergencyStop
+from moh_ros.ros.streamer.gripper_output import GripperAction
+from moh_ros.ros.streamer.outputs import CommandTopic, ForwardPosition, Interbotix, Output
+from moh_ros.ros.streamer.peers import Peers
 from moh_ros.ros.streamer.settings import StreamerSettings
+from moh_ros.ros.streamer.trajectory_output import Trajectory
 
 EXIT_TIMEOUT = 3.0
+PHASE = 0.15  # The share of a period by which a tick follows the controller manager's cycle.
+OUTPUTS: dict[str, type[Output]] = {
+    "forward_position": ForwardPosition,
+    "joint_trajectory": Trajectory,
+    "gripper_command": GripperAction,
+    "parallel_gripper_command": GripperAction,
+    "interbotix_group": Interbotix,
+    "interbotix_single": Interbotix,
+}
 
 
 class StreamerNode(MohNode):
@@ -36,91 +50,113 @@ class StreamerNode(MohNode):
         self._settings = Parameters(self, StreamerSettings, self._retune)
         settings = self._settings.value
         self._robot = robot = load_robot(settings.robot)
-        self._control = control = Executor(robot, settings.dry_run)
+        self._control = control = Executor(robot, settings.dry_run, None if settings.dry_run else self._read_setpoints)
         self._retune(settings)
         self._joints, self._cadence = JointStates(robot.joint_names), Cadence(control.period)
         self._feed = JointFeed(self, robot, self._joints)
-        self._outputs: list[Output] = (
-            [DryRun(self, control)]
-            if settings.dry_run
-            else [make_output(self, control, group) for group in robot.groups.values()]
-        )
-        self._obstacle, self._rival, self._muted = "starting", "", True
-        self._autostart, self._button_pressed = settings.autostart, False
-        self._ticked_at, self._repeat_at, self._exit_at = -inf, -inf, inf
+        self._read_clock = (lambda: self.get_clock().now().nanoseconds) if self.uses_sim_time else monotonic_ns
+        groups = [] if settings.dry_run else robot.groups.values()
+        self._outputs = [OUTPUTS[group.output](self, control, group, self._read_clock) for group in groups]
+        self._shown = CommandTopic(self, control) if settings.dry_run else None
+        self._peers, self._emergency = Peers(self, robot), EmergencyStop(self)
+        self._conflict, self._muted, self._autostart = "starting", True, settings.autostart
+        self._ticked_at, self._repeat_at, self._exit_at, self._cycle_at = -inf, -inf, inf, 0.0
         self._asked: tuple[str, int] | None = None
-        self._told = control.status
         self._logged_faults = 0
 
         self._requests = self.create_publisher(Header, protocol.REQUEST, LATEST)
         self._status = self.create_publisher(DiagnosticStatus, protocol.STATUS, LATCHED)
         self.create_subscription(JointTrajectory, protocol.CHUNK, self._on_chunk, LATCHED)
         self.create_subscription(DiagnosticStatus, protocol.HOLD, self._on_hold, 10)
-        # The latched subscription hears a button that was pressed before this node started.
-        self.create_subscription(Bool, protocol.EMERGENCY_STOP, self._on_button, LATCHED)
-        MatchingSubscription(self, Bool, protocol.EMERGENCY_STOP, self._on_button, depth=10)
         services: dict[str, Callable[[], None]] = {
-            protocol.START: control.start,
+            protocol.START: partial(self._move, control.start),
+            protocol.HOME: partial(self._move, lambda: control.home(self._settings.value.home_pose)),
             protocol.STOP: control.stop,
-            protocol.HOME: lambda: control.home(self._settings.value.home_pose),
+            protocol.EMERGENCY_STOP: self._latch,
             protocol.RESET: self._reset,
         }
         for name, act in services.items():
             self.offer(name, partial(self._obey, act))
-        (self.create_timer if self.uses_sim_time else self.every)(control.period, self._tick)
+        self._timer = (self.create_timer if self.uses_sim_time else self.every)(control.period, self._tick)
         self.now_and_then(self._supervise)
+        self._inspect()
+        self._told = control.status
         self._status.publish(protocol.encode_status(self._told))
 
     def _tick(self) -> None:
-        now = self._ticked_at = monotonic()
+        control, now = self._control, monotonic()
+        self._ticked_at = now
+        if not (periods := self._cadence.advance(self._read_clock())):
+            return
         self._measure(now)
-        clock = self.get_clock().now().nanoseconds / 1e9 if self.uses_sim_time else now
-        for _ in range(self._cadence.ticks_due(clock)):
-            command = self._control.tick(now)
-            if command is not None and not self._muted and not (self._rival and self._control.at_rest):
-                for output in self._outputs:
-                    output.send(command, now)
-        request = self._control.request
+        if (command := control.tick(now, periods)) is not None and not self._muted:
+            for output in self._outputs:
+                output.send(command, self._cadence.tick_ns)
+            if self._shown:
+                self._shown.send(command)
+        request = control.request
         if request and ((request.rollout, request.serial) != self._asked or now >= self._repeat_at):
             self._asked, self._repeat_at = (request.rollout, request.serial), now + 0.75 * protocol.REPEAT
             self._requests.publish(protocol.encode_request(request, self.get_clock().now().to_msg()))
         # A reason that counts seconds changes with every tick, so a new reason alone waits for the supervision.
-        if self._control.state is not self._told.state or self._control.braking != self._told.braking:
+        if control.state is not self._told.state or control.braking != self._told.braking:
             self._tell()
 
     def _measure(self, now: float) -> None:
         """Whatever stands between the arm and a command makes its state unusable, and so is a fault like any other."""
-        self._feed.refresh(now)
-        fault = self._joints.fault(now, self._robot.timeouts.joint_states) or self._obstacle
-        if self.uses_sim_time and now - self._ticked_at > self._robot.timeouts.joint_states:
+        control, timeout = self._control, self._robot.timeouts.joint_states
+        if self._emergency.poll():
+            self._latch()
+        arrivals = self._feed.refresh(now)
+        for arrival in arrivals:
+            if self._robot.joint_names[0].removeprefix(arrival.prefix) in arrival.names:
+                self._cycle_at = now - arrival.age_ns / 1e9
+        reasons = [output.listen(arrivals) for output in self._outputs]
+        control.scaling = min([output.scaling for output in self._outputs], default=1.0)
+        fault = self._conflict or self._peers.mismatch or self._joints.fault(now, timeout)
+        if self.uses_sim_time and now - self._ticked_at > timeout:
             fault = "use_sim_time is set, but /clock does not advance"
-            self._control.fault(fault)
-        self._control.measure(self._joints.positions, self._rival or fault)
+            control.fault(fault)
+        control.measure(self._joints.positions, fault or next(filter(None, reasons), ""), self._joints.age(now))
+
+    def _read_setpoints(self) -> Array | None:
+        setpoints = [output.read_setpoint() for output in self._outputs]
+        known = [setpoint for setpoint in setpoints if setpoint is not None]
+        return np.concatenate(known) if len(known) == len(setpoints) else None
 
     def _inspect(self) -> None:
         """Look at the graph, which is too slow for each tick."""
-        topics = self._robot.joint_states
-        self._muted = self._robot.simulated and not simulator_alone(self, topics)
-        self._rival = next(filter(None, (output.rival() for output in self._outputs)), "")
-        self._obstacle = next(filter(None, [output.obstacle() for output in self._outputs]), "")
+        robot = self._robot
+        simulator = simulator_alone(self, robot.joint_states) if robot.simulated else ""
+        self._muted, self._conflict = robot.simulated and not simulator, self._peers.conflict()
         if self._muted:
-            other = real_arm(self, topics)
-            self._obstacle = f"robot {self._robot.name} is simulated, but {other or 'moh_sim is not there'}"
+            other = real_arm(self, robot.joint_states)
+            self._conflict = f"robot {robot.name} is simulated, but {other or 'moh_sim is not there'}"
+        elif self._emergency.restore(simulator):
+            self._latch("emergency stop, latched before this streamer started")
+        if self._control.state is State.EMERGENCY_STOP:
+            self._emergency.save()
+        for output in self._outputs:
+            output.inspect()
         self._measure(monotonic())
 
     def _supervise(self) -> None:
         """Runs on the steady clock, ticks or no ticks."""
         now = monotonic()
         self._inspect()
-        if self._autostart and listens(self, "moh_policy", protocol.REQUEST):
+        if self._autostart and self._has_peers():
             try:
-                self._control.start(patient=True)
+                self._move(partial(self._control.start, patient=True))
                 self._autostart = False
             except MohError as error:
                 self.get_logger().warning(f"autostart waits: {error}", skip_first=True, throttle_duration_sec=3.0)
         if now > self._exit_at + EXIT_TIMEOUT or (now > self._exit_at and self._control.at_rest):
             self.finish()
         self._tell()
+
+    def _has_peers(self) -> bool:
+        is_recorded = not self._settings.value.record or recorder_is_ready(self)
+        return is_recorded and listens(self, "moh_policy", protocol.REQUEST)
 
     def _on_chunk(self, message: JointTrajectory) -> None:
         try:
@@ -136,25 +172,33 @@ class StreamerNode(MohNode):
         else:
             self._control.discard(hold.rollout, hold.reason)
 
-    def _on_button(self, message: Bool) -> None:
-        self._button_pressed = message.data
-        if message.data and self._control.state is not State.EMERGENCY_STOP:
-            self._autostart = False
-            self._control.emergency_stop()
-
     def _obey(self, act: Callable[[], None]) -> str:
-        if self._exit_at < inf:
-            raise MohError("the streamer is shutting down")
-        self._inspect()
         act()
         self._autostart = False
         self._tell()
         return self._control.state.value
 
+    def _move(self, begin: Callable[[], None]) -> None:
+        if self._exit_at < inf:
+            raise MohError("the streamer is shutting down")
+        self._inspect()
+        begin()
+        if self._control.stream is None and not self.uses_sim_time:
+            # Ticks at the edge of a forward controller's cycle would reach it now twice, and now not at all.
+            period = self._control.period
+            sleep((self._cycle_at + PHASE * period - monotonic()) % period)
+            self._timer.reset()
+            self._cadence.restart()
+
+    def _latch(self, reason: str = "emergency stop") -> None:
+        self._autostart = False
+        if self._control.state is not State.EMERGENCY_STOP:
+            self._control.emergency_stop(reason)
+        self._emergency.save()
+
     def _reset(self) -> None:
-        topic = self.resolve_topic_name(protocol.EMERGENCY_STOP)
-        if self._button_pressed and self.count_publishers(topic):
-            raise MohError(f"{topic} still says true; release the button first")
+        self._inspect()
+        self._emergency.release()
         self._control.reset()
 
     def _retune(self, settings: StreamerSettings) -> None:
@@ -183,11 +227,11 @@ class StreamerNode(MohNode):
 
     def health(self) -> Health:
         control = self._control
-        note = control.reason or control.watch.input_fault
+        note = control.reason or control.watchdog.input_fault
         if control.state is State.RUNNING:
-            note = control.warning or control.pacing.advice
+            note = control.warning or control.slowdown or control.pacing.advice
         elif not note and self._autostart:
-            note = "autostart waits for the policy"
+            note = "autostart waits for the policy" + " and the recorder" * bool(self._settings.value.record)
         failed = control.state in (State.FAULT, State.EMERGENCY_STOP)
         level = ERROR if failed else WARN if note and control.state is not State.HOMING else OK
         values = {
@@ -196,11 +240,12 @@ class StreamerNode(MohNode):
             "rollout": control.rollout,
             "dry_run": self._settings.value.dry_run,
             "speed_scale": control.speed,
+            "controller_scaling": control.scaling,
             "chunks": control.chunks,
             "faults": control.faults,
             "latency_ms": control.pacing.latency * 1e3,
             "joint_states_age_ms": self._joints.age(monotonic()) * 1e3,
             "tick_jitter_p99_ms": self._cadence.jitter * 1e3,
-            "ticks_lost": int(self._cadence.lost / control.period),
+            "ticks_lost": self._cadence.missed,
         }
         return Health(level, f"{control.state.value}: {note}" if note else control.state.value, values)

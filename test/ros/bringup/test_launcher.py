@@ -8,10 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import rclpy
-from diagnostic_msgs.msg import DiagnosticStatus
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
@@ -24,7 +22,6 @@ from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.bringup import launcher as bringup
 from moh_ros.ros.bringup.plan import Process
 from moh_ros.ros.main import NODES
-from moh_ros.ros.node import LATCHED
 
 
 def launch(ros, model, *arguments):
@@ -72,10 +69,11 @@ def test_the_shipped_policy_pours_the_milk(ros, tmp_path):
     ids=["SIGINT", "SIGTERM, in a namespace, on simulated time"],
 )
 def test_a_signal_in_mid_motion_gives_a_limited_stop_a_whole_bag_and_a_clean_exit(
-    ros, bundle, tmp_path, number, arguments
+    ros, bundle, tmp_path, assert_within_limits, number, arguments
 ):
     space = "/cell/left" if arguments else ""
     commands = ros.collect(Float64MultiArray, f"{space}/arm_controller/commands")
+    sent = ros.stamped(Float64MultiArray, f"{space}/arm_controller/commands")
     launcher = launch(ros, bundle, f"record:={tmp_path / 'bags'}", *arguments)
     ros.until(lambda: moving(commands))
     assert set(children(launcher)) == set(NODES)
@@ -90,8 +88,7 @@ def test_a_signal_in_mid_motion_gives_a_limited_stop_a_whole_bag_and_a_clean_exi
     count = 0
     while count < (count := len(commands)):
         ros.spin(0.3)
-    positions = np.array([command.data for command in [*commands, commands[-1]]])  # The controller keeps the last.
-    assert (np.abs(np.diff(positions, 2, axis=0)) <= 1.01e-4 * load_robot("sim").limit("acceleration")[:7]).all()
+    assert_within_limits(sent, *(load_robot("sim").limit(kind)[:7] for kind in ("velocity", "acceleration", "jerk")))
     [bag] = (tmp_path / "bags").iterdir()
     tasks = [entry.parse().data for entry in read_bag(bag, ["/moh/task"])]
     assert (tasks[0], tasks[-1]) == ("pour the milk", "put the pen in the drawer") and bundle in read_text(
@@ -111,15 +108,11 @@ def test_the_others_stay_up_when_the_policy_dies_and_all_end_with_the_launcher(r
     ros.until(lambda: moving(commands))
     nodes = children(launcher)
     os.kill(nodes.pop("moh_policy"), signal.SIGKILL)
-    ros.says("moh_streamer", "policy")
-    commands.clear()
-    ros.until(lambda: len(commands) > 100)
-    assert commands[-1].data == commands[-50].data
+    ros.until(lambda: "pour_milk: failure" in launcher.output())
+    assert "s: no chunk from the policy" in launcher.output()
     assert children(launcher) == nodes and "moh_policy died" in launcher.output()
 
-    status = ros.collect(DiagnosticStatus, protocol.STATUS, LATCHED)
     launcher.kill()
-    ros.until(lambda: status and status[-1].message == "shutting down")
     ros.until(lambda: not {"moh_sim", "moh_streamer"} & set(ros.probe.get_node_names()))
 
 

@@ -31,7 +31,7 @@ def hosts():
             subprocess.run(["ip", "netns", "delete", name], check=False)
 
 
-def test_a_cut_link_holds_the_arm_and_a_restored_one_lets_it_go_on(ros, hosts, bundle, tmp_path):
+def test_a_cut_link_is_a_fault_and_a_restored_one_lets_the_next_episode_run(ros, hosts, bundle, tmp_path):
     def launch(host, *arguments):
         identity = tmp_path / host
         identity.write_text(uuid.uuid4().hex + "\n")
@@ -50,9 +50,10 @@ def test_a_cut_link_holds_the_arm_and_a_restored_one_lets_it_go_on(ros, hosts, b
     policy = launch(hosts[1], "role:=policy", f"model:={bundle}", "backend:=torch")
     ros.until(lambda: states() and states()[-1].startswith("running"))
     ip(f"-n {hosts[1]} link set cable down")
-    ros.until(lambda: states()[-1].startswith("waiting"))
-    ros.spin(2.5)  # Past the policy's timeout, in case a busy machine has held the arm for another reason.
-    assert not states()[-1].startswith("running")
+    ros.until(lambda: any(state.startswith("fault: no chunk from the policy") for state in states()))
+    since = len(states())
+    ros.spin(2.5)
+    assert "running" not in states()[since:]
     ip(f"-n {hosts[1]} link set cable up")
     ros.until(lambda: states()[-1].startswith("running"))
     assert arm.poll() is None and policy.poll() is None

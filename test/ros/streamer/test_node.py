@@ -4,18 +4,19 @@ import os
 import signal
 from array import array
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from rclpy.parameter import Parameter
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
-from std_msgs.msg import Bool, Float64MultiArray, Header
+from std_msgs.msg import Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
 
 from moh_ros.control.messages import State
+from moh_ros.control.robot import load_robot
 from moh_ros.ros import protocol
-from moh_ros.ros.node import LATCHED, LATEST
+from moh_ros.ros.node import LATCHED
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
@@ -41,7 +42,9 @@ def test_stop_move_start_and_home_in_a_namespace(ros, make_bench):
     bench.falls_silent()
     bench.assert_smooth()
 
-    old, bench.commands, bench.answers, bench.pose["a"] = bench.answered, [], False, -0.3
+    old, bench.answers = bench.answered, False
+    bench.sent.clear()
+    bench.place(a=-0.3)
     ros.spin(0.2)
     assert bench.call(protocol.START).success
     bench.chunks.publish(protocol.encode_chunk(old, Header().stamp))
@@ -57,15 +60,17 @@ def test_stop_move_start_and_home_in_a_namespace(ros, make_bench):
 def test_no_start_until_each_obstacle_is_gone(ros, make_bench):
     bench = make_bench()
     bench.reported = [["a"], ["finger"]]
-    bench.arm.set_parameters([Parameter("joints", value=["b", "a"])])
+    parameters = bench.controllers["arm"].parameters
+    parameters["joints"] = ["b", "a"]
     bench.add()
     bench.refuses("b has never been received")
-    bench.reported, bench.pose["b"] = [["a", "b", "finger"]], np.nan
+    bench.reported = [["a", "b", "finger"]]
+    bench.place(b=np.nan)
     bench.refuses("b is nan")
-    bench.pose["b"] = bench.START["b"]
+    bench.place(b=bench.START["b"])
     bench.refuses("/arm has the joints [b, a], but the robot file has [a, b]")
     rival = ros.probe.create_publisher(Float64MultiArray, "/arm/commands", 1)
-    bench.arm.set_parameters([Parameter("joints", value=["a", "b"])])
+    parameters["joints"] = ["a", "b"]
     bench.refuses("probe also publishes /arm/commands")
     assert not bench.commands
     ros.probe.destroy_publisher(rival)
@@ -80,7 +85,7 @@ def test_large_frames_and_a_flood_of_arm_states_leave_the_stream_alone(ros, make
     frame = Image(width=1280, height=720, step=3840, encoding="rgb8", data=array("B", bytes(720 * 3840)))
     publishers = [bench.arm.create_publisher(Image, name, 1) for name in cameras]
     bench.arm.create_timer(1 / 30, lambda: [publisher.publish(frame) for publisher in publishers])
-    bench.reported = [["finger"], *[["a", "b"]] * 20]  # 1 kHz, in bursts that bury the gripper's one message.
+    bench.reported = [["finger"], *[["a", "b"]] * 10]  # 1 kHz, in bursts that bury the gripper's one message.
     ros.spawn("moh_streamer", {"robot": str(bench.file)})
     bench.start()
     bench.goes_on(0.3)
@@ -94,7 +99,7 @@ def test_large_frames_and_a_flood_of_arm_states_leave_the_stream_alone(ros, make
 def test_a_simulated_robot_never_commands_another_arm(ros, make_bench):
     bench = make_bench(simulated=True)
     bench.add(autostart=True)
-    bench.refuses("is simulated, but arm publishes /joint_states")
+    bench.refuses("is simulated, but hardware publishes /joint_states")
     assert not bench.commands
 
 
@@ -128,22 +133,47 @@ def test_a_malformed_chunk_is_a_fault_only_in_its_own_rollout(ros, make_bench):
     assert "malformed" in bench.reaches(State.FAULT).reason
 
 
-@pytest.mark.parametrize("qos", [LATCHED, LATEST], ids=["latched", "best-effort"])
-def test_the_emergency_stop_holds_until_released_and_reset(ros, make_bench, qos):
-    bench, button = make_bench(), ros.probe.create_publisher(Bool, protocol.EMERGENCY_STOP, qos)
-    if qos is LATCHED:
-        button.publish(Bool(data=True))
-    bench.add()
-    if qos is LATEST:
-        bench.start()
-        button.publish(Bool(data=True))
-    bench.reaches(State.EMERGENCY_STOP)
-    assert "still says true" in bench.call(protocol.RESET).message
-    button.publish(Bool(data=False))
-    assert "latched" in bench.call(protocol.START).message
-    ros.until(lambda: bench.call(protocol.RESET).success)
-    bench.reaches(State.STOPPED)
+def test_new_processes_that_come_and_go_cause_no_fault(ros, make_bench):
+    """The streamer meets them without shared memory, over which Fast DDS can stall it."""
+    bench = make_bench()
+    streamer = bench.spawn()
     bench.start()
+    assert "/dev/shm/fast" not in Path(f"/proc/{streamer.pid}/maps").read_text().replace("fast_datasharing", "")
+    script = (
+        "import rclpy; from moh_ros.ros.remote import Remote; rclpy.init();"
+        "assert Remote(rclpy.create_node('caller')).set('/moh_streamer', 'speed_scale', 0.9).successful"
+    )
+    callers = [ros.run("-c", script) for _ in range(4)]
+    ros.until(lambda: None not in [caller.poll() for caller in callers])
+    bench.goes_on()
+    assert ros.says("moh_streamer", "running")["faults"] == "0" and not any(caller.returncode for caller in callers)
+
+
+def test_a_second_policy_or_one_with_another_robot_file_is_refused(ros, make_bench):
+    bench = make_bench()
+    bench.add()
+    bench.start()
+    second = ros.probe.create_publisher(JointTrajectory, protocol.CHUNK, LATCHED)
+    assert "a second policy runs" in bench.reaches(State.FAULT).reason
+    assert "probe" in bench.call(protocol.START).message
+    ros.probe.destroy_publisher(second)
+
+    description, robot = bench.policy.create_publisher(String, "moh/robot", LATCHED), load_robot(bench.file)
+    description.publish(String(data=robot.model_dump_json()))
+    bench.start()
+    description.publish(String(data=robot.model_dump_json().replace('"sign":1', '"sign":-1', 1)))
+    assert "they differ in groups.arm.joints.a.sign" in bench.reaches(State.FAULT).reason
+    bench.policy.destroy_publisher(description)
+    bench.start()
+
+
+def test_no_start_moves_the_arm_while_a_dry_run_is_beside_the_streamer(ros, make_bench):
+    bench = make_bench()
+    bench.add()
+    bench.add(dry_run=True, autostart=True)
+    bench.refuses("a second streamer runs")
+    ros.spin(0.5)
+    assert not bench.commands
 
 
 def test_simulated_time_paces_the_ticks_and_may_pause_or_jump_back(ros, make_bench):

@@ -1,34 +1,13 @@
 """What each kind of controller gets from the streamer."""
 
-import random
-
-import numpy as np
 import pytest
-from rclpy.action import ActionServer, CancelResponse, GoalResponse
-from rclpy.parameter import Parameter
-from rclpy.task import Future
+from rclpy.node import Node
 from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64MultiArray
 
 from moh_ros.control.messages import State
 from moh_ros.ros import protocol
-from moh_ros.ros.simulator.controller import SimController
-from moh_ros.ros.streamer import outputs
-
-
-def test_trajectories_pass_the_controllers_rules_on_any_clock(ros, make_bench):
-    bench = make_bench(output="joint_trajectory")
-    bench.arm.set_parameters([Parameter("interpolate_from_desired_state", value=False)])
-    bench.add()
-    bench.refuses("interpolate_from_desired_state")
-    bench.arm.set_parameters([Parameter("interpolate_from_desired_state", value=True)])
-    bench.start()
-    controller, ahead = SimController(["b", "a"], np.array([bench.START["b"], bench.START["a"]])), 1e9
-    for tick, message in enumerate(bench.messages):
-        controller.follow(message, ahead + tick / 100)
-    # Had the streamer been killed here, the arm would have come gently to rest.
-    tail = np.array([controller.sample(ahead + (tick + later) / 100)[:, 1] for later in range(30)])
-    assert tail[-1, 1] == 0 and np.abs(tail[:, 2]).max() <= 1.2 * bench.ARM["acceleration"]
-    assert tail[-1, 0] == pytest.approx(bench.commands[-1][0], abs=0.03)
+from moh_ros.ros.node import LATCHED
 
 
 def test_a_dry_run_at_a_live_speed_sends_the_controllers_nothing(ros, make_bench):
@@ -49,47 +28,103 @@ def test_a_remapped_topic_is_checked_and_commanded_at_its_new_controller(ros, ma
     assert bench.commands[0] == [bench.START["a"], bench.START["b"]]
 
 
-@pytest.fixture(params=["gripper_command", "parallel_gripper_command", "stand-in"])
-def gripper(request, monkeypatch):
-    """An output's name, its action type, and how to read a goal. Without control_msgs, another real action serves."""
-    if request.param == "stand-in":
-        action = pytest.importorskip("test_msgs.action").Fibonacci
-        monkeypatch.setattr(outputs, "gripper_action", lambda *_: (action, lambda x: action.Goal(order=round(x * 1e3))))
-        return "gripper_command", action, lambda goal: goal.order / 1e3
-    actions = pytest.importorskip("control_msgs.action")
-    if request.param == "gripper_command":
-        return request.param, actions.GripperCommand, lambda goal: goal.command.position
-    if not hasattr(actions, "ParallelGripperCommand"):
-        pytest.skip("ParallelGripperCommand came with Jazzy")
-    return request.param, actions.ParallelGripperCommand, lambda goal: float(*goal.command.position)
-
-
-def test_gripper_goals_that_never_end_hold_nothing_up(ros, make_bench, gripper, monkeypatch):
-    output, action, read = gripper
-    bench, goals, cancelled, accept = make_bench(gripper=output), [], [], [GoalResponse.ACCEPT]
+def test_a_recorder_is_no_controller(ros, make_bench):
+    bench = make_bench()
+    bench.file.write_text(bench.file.read_text().replace('"controller": "arm"', '"controller": "gone"'))
+    recorder = ros.add(Node, "rosbag2_recorder")
+    recorder.create_subscription(Float64MultiArray, "gone/commands", lambda _: None, 10)
     bench.add()
-    bench.refuses("no action server at /hand/gripper_cmd")
-    ActionServer(
-        bench.hand,
-        action,
-        "hand/gripper_cmd",
-        lambda handle: Future(),
-        goal_callback=lambda goal: goals.append(read(goal)) or accept[0],
-        handle_accepted_callback=lambda handle: None,
-        cancel_callback=lambda handle: cancelled.append(read(handle.request)) or CancelResponse.REJECT,
-    )
-    bench.finger = lambda: 0.02 + random.uniform(-0.001, 0.001)
-    bench.start()
-    bench.goes_on(0.5)
-    assert goals == [pytest.approx(0.02, abs=0.002)]
-    bench.finger = lambda: 0.0
-    ros.until(lambda: len(goals) == 2)
-    monkeypatch.setattr("moh_ros.control.gripper.TRAVEL", 60)  # However slow the machine, it is still under way.
-    bench.call(protocol.STOP)
-    ros.until(lambda: cancelled)
-    assert goals[1:] == cancelled == [0]
-    monkeypatch.setattr("moh_ros.control.gripper.TRAVEL", 0)  # Or the next goal would wait for it.
+    ros.until(lambda: ros.probe.count_publishers("/gone/commands"))
+    bench.refuses("nothing takes forward_position commands on /gone/commands")
 
-    accept[0] = GoalResponse.REJECT
-    bench.call(protocol.START)
-    assert "rejected a goal" in bench.reaches(State.FAULT).reason
+
+def test_a_gripper_that_someone_else_has_shut_gets_nothing_until_it_is_to_move(ros, make_bench):
+    bench, sent = make_bench(), ros.collect(Float64MultiArray, "hand/commands")
+    bench.controllers["hand"].controller.forward([0.0])
+    bench.object_width = 0.02
+    bench.add()
+    ros.until(lambda: bench.call(protocol.HOME).success)
+    ros.until(lambda: bench.pose["a"] == pytest.approx(0))
+    bench.falls_silent()
+    assert not sent and bench.pose["finger"] == 0
+
+
+class Manager:
+    """A controller manager's word on its controllers: when asked, and from Jazzy on also at each change."""
+
+    def __init__(self, bench, distribution):
+        self.msg, srv = (pytest.importorskip(f"controller_manager_msgs.{kind}") for kind in ("msg", "srv"))
+        self.bench, self.activity, node = bench, None, bench.ros.add(Node, "controller_manager")
+        node.create_service(srv.ListControllers, "~/list_controllers", self.list)
+        if distribution == "jazzy":
+            self.activity = node.create_publisher(self.msg.ControllerManagerActivity, "~/activity", LATCHED)
+
+    def states(self):
+        return {name: "active" if c.controller.active else "inactive" for name, c in self.bench.controllers.items()}
+
+    def list(self, _, response):
+        response.controller = [self.msg.ControllerState(name=n, state=state) for n, state in self.states().items()]
+        return response
+
+    def switch(self, name, active):
+        self.bench.controllers[name].controller.set_active(active)
+        if self.activity:
+            controllers = [self.msg.NamedLifecycleState(name=name) for name in self.states()]
+            for controller in controllers:
+                controller.state.label = self.states()[controller.name]
+            self.activity.publish(self.msg.ControllerManagerActivity(controllers=controllers))
+
+
+@pytest.mark.parametrize(("output", "distribution"), [("forward_position", "humble"), ("joint_trajectory", "jazzy")])
+def test_an_inactive_controller_is_found_before_the_start_and_one_that_returns_gets_nothing(
+    ros, make_bench, output, distribution
+):
+    bench = make_bench(output, distribution=distribution)
+    manager = Manager(bench, distribution)
+    manager.switch("hand", False)
+    bench.spawn()
+    bench.refuses("/hand is inactive")
+    manager.switch("hand", True)
+    bench.start()
+    manager.switch("arm", False)
+    ros.until(lambda: "/arm is inactive" in bench.statuses[-1].message)
+    ros.spin(0.05)  # What was on its way is dropped.
+    manager.switch("arm", True)
+    stood = bench.controllers["arm"].controller.command[0, 0]
+    bench.falls_silent()
+    assert bench.pose["a"] == stood and bench.reaches(State.FAULT)
+    bench.sent.clear()
+    bench.trajectories.clear()
+    bench.start()
+    first = bench.commands[0] if bench.sent else bench.trajectories[0][1].points[0].positions
+    assert first[0] == pytest.approx(stood)
+
+
+def test_an_interbotix_driver_is_checked_and_commanded_in_its_own_messages(ros, make_bench):
+    msg, srv = (pytest.importorskip(f"interbotix_xs_msgs.{kind}") for kind in ("msg", "srv"))
+    bench, driver = make_bench("interbotix_group", "interbotix_single"), ros.add(Node, "xs_sdk")
+    modes, torque, names = {"arm": "position", "finger": "linear_position"}, [0], set()
+
+    def info(request, response):
+        response.mode, response.profile_type, response.joint_names = modes[request.name], "velocity", ["a", "b"]
+        return response
+
+    def move(message, joints):
+        names.add(message.name)
+        bench.pose.update(zip(joints, message.cmd if len(joints) > 1 else [message.cmd], strict=True))
+
+    for space in ("arm", "hand"):
+        driver.create_service(srv.RobotInfo, f"{space}/get_robot_info", info)
+        registers = srv.RegisterValues
+        driver.create_service(
+            registers, f"{space}/get_motor_registers", lambda *_: srv.RegisterValues.Response(values=torque)
+        )
+    driver.create_subscription(msg.JointGroupCommand, "arm/commands/joint_group", lambda m: move(m, "ab"), 10)
+    driver.create_subscription(msg.JointSingleCommand, "hand/commands/joint_single", lambda m: move(m, ["finger"]), 10)
+    bench.add()
+    bench.refuses("arm of /arm has no torque")
+    torque[0] = 1
+    bench.refuses("finger of /hand is in the mode linear_position")
+    modes["finger"], bench.finger = "current_based_position", lambda: 0.01
+    bench.start()
+    assert names == {"arm", "finger"} and bench.pose["finger"] == pytest.approx(0.01)
