@@ -82,17 +82,13 @@ class TimedStreamer(StreamerNode):
         super().__init__(parameter_overrides=parameters(robot=str(folder / "robot.yaml"), autostart=True))
         self.log: dict[str, Any] = {"ticks": [], "arrivals": {}}
         self._seconds, self._began = seconds, None
-        self._outputs.insert(1, self)  # Notes the time just after the arm's command has gone out.
+        send_to_arm = self._outputs[0].send
+        self._outputs[0].send = lambda *command: (send_to_arm(*command), self._note_tick())
         self.now_and_then(self._keep_time)
 
-    def send(self, *_: object) -> None:
+    def _note_tick(self) -> None:
         if self._began:
             self.log["ticks"].append(time.time())
-
-    def obstacle(self) -> str:
-        return ""
-
-    rival = obstacle
 
     def _on_chunk(self, message: Any) -> None:
         if self._began:
@@ -122,6 +118,7 @@ def parameters(**values: Any) -> list[Parameter]:
 
 def run_node(log: Path, make: Callable[..., MohNode], *arguments: Any) -> None:
     nodes: list[MohNode] = []
+    use_transport_profile(f"moh_{log.name}")
     spin(lambda: nodes.append(make(*arguments)) or nodes[0])
     log.write_text(json.dumps(getattr(nodes[0], "log", None)))
     gc.unfreeze()
@@ -214,7 +211,6 @@ def main() -> None:
     parser.add_argument("--domain", default="57", help="a ROS domain that nothing else uses")
     options = parser.parse_args()
     keep_private(options.domain)
-    use_transport_profile()
     with tempfile.TemporaryDirectory() as folder:
         for rate in options.rates:
             figures = measure(Path(folder), rate, options)

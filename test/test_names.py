@@ -24,4 +24,4 @@ def test_no_two_classes_share_a_name():
 def test_no_class_has_the_name_of_one_of_rclpys():
     theirs = set(class_names("rclpy"))
     assert "Node" in theirs
-    assert theirs & set(class_names("moh_ros")) <= {"Executor"}  # That of control/executor.py.
+    assert theirs & set(class_names("moh_ros")) == set()

@@ -9,12 +9,14 @@ permissions:
 jobs:
   colcon:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 75
     strategy:
       fail-fast: false
       matrix:
         distribution: [humble, jazzy, lyrical]
-    container: ros:${{ matrix.distribution }}
+    container:
+      image: ros:${{ matrix.distribution }}
+      options: --cap-add SYS_NICE --ulimit rtprio=99 --shm-size 1g
     defaults:
       run:
         shell: bash
@@ -36,10 +38,22 @@ jobs:
       - name: Build
         run: |
           source "/opt/ros/$ROS_DISTRO/setup.bash"
-          venv/bin/python -m colcon build
+          venv/bin/python -m colcon build --base-paths src
       - name: Pour the milk
         run: |
           source install/setup.bash
           moh export demo --backend onnx
           ros2 launch moh_ros arm.launch.py task:=pour_milk episodes:=1 record:=rollouts
           ros2 bag info rollouts/*
+      - name: Trials against this distribution's controllers
+        run: |
+          source install/setup.bash
+          plugin=src/moh_ros/benchmarks/ros2_control/cycle_log
+          rosdep install -y --from-paths $plugin --ignore-src
+          venv/bin/python -m colcon build --base-paths $plugin
+          source install/setup.bash
+          trials() { venv/bin/python src/moh_ros/benchmarks/ros2_control/trials.py --gripper "$gripper" "$@"; }
+          gripper=$([ "$ROS_DISTRO" = humble ] && echo gripper_command || echo parallel_gripper_command)
+          trials pour stop deactivate freeze scaling goal --rates 100 500 1000
+          trials calls emergency grip
+          if [ "$ROS_DISTRO" = jazzy ]; then gripper=gripper_command trials grip; fi

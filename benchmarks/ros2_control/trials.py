@@ -29,7 +29,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_msgs.msg import Bool, Header
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
-from moh_ros.control.messages import State, Steps
+from moh_ros.control.messages import ActionChunk, State
 from moh_ros.ros import protocol
 from moh_ros.ros.bringup.launcher import ros_arguments
 from moh_ros.ros.node import LATCHED, LATEST
@@ -83,7 +83,7 @@ class Sweeper:
         if (request := protocol.decode_request(message)).serial != self._serial:
             self._serial, reach = request.serial, np.array([2.7, 9, 1.35, 9, 9, 9, 9, 9])
             values = self._pose() + np.outer(0.075 * self.way * np.arange(1, 11), [1, 0, 0.5, 0, 0, 0, 0, 0])
-            steps = Steps(request, SIM.joint_names, values.clip(-reach, reach), 20)
+            steps = ActionChunk(request, SIM.joint_names, values.clip(-reach, reach), 20)
             self._chunks.publish(protocol.encode_chunk(steps, message.stamp))
 
 
@@ -181,6 +181,23 @@ def stop(arm: Arm) -> Iterator[Row]:
         seconds, commands = arm.commands(since)
         rested = seconds[np.flatnonzero(np.abs(np.diff(commands, axis=0)).max(axis=1) > 1e-7)[-1]]
         yield {"how": how, "seconds_to_rest": rested - began} | over_limits(arm, since)
+
+
+def cost(arm: Arm) -> Iterator[Row]:
+    """The streamer's share of a core while the arm moves."""
+    sweeper, spent = Sweeper(arm), np.zeros(2)
+
+    def clocks() -> np.ndarray:
+        times = Path(f"/proc/{sweeper.streamer.pid}/stat").read_text().split()[13:15]
+        return np.array([sum(map(int, times)) / os.sysconf("SC_CLK_TCK"), time.monotonic()])
+
+    for _ in range(8):
+        sweeper.go(0.1)
+        before = clocks()
+        arm.spin(1.5)
+        spent += clocks() - before
+        sweeper.stop()
+    yield {"cpu_percent": 100 * spent[0] / spent[1], "ok": True}
 
 
 def deactivate(arm: Arm) -> Iterator[Row]:
@@ -292,7 +309,9 @@ def emergency(arm: Arm, count: int = 100) -> Iterator[Row]:
 
 
 QUIET: dict[str, Any] = {"stdout": subprocess.DEVNULL, "timeout": 30, "check": True}
-TRIALS = {trial.__name__: trial for trial in (pour, stop, deactivate, freeze, scaling, goal, calls, emergency, grip)}
+TRIALS = {
+    trial.__name__: trial for trial in (pour, stop, cost, deactivate, freeze, scaling, goal, calls, emergency, grip)
+}
 
 
 def main() -> None:

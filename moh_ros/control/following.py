@@ -3,6 +3,7 @@
 from math import ceil, inf, isfinite, tau
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from moh_ros.control.limits import Limits
 from moh_ros.control.robot import Array, Robot
@@ -40,20 +41,20 @@ class JointWatchdog:
         self._same_group = groups[:, None] == groups
         self._commands = np.zeros((ceil(TRAIL / period), len(groups)))
         self._recent = np.arange(ceil(SERVO_LAG / period) + 1)
-        self.measure(np.full(len(groups), np.nan), "no joint state has been received", 0.0)
+        self.measure(np.full(len(groups), np.nan), "no joint state has been received", 0.0, 0.0)
         self.restart(self.positions, 0.0)
 
-    def measure(self, positions: Array, fault: str | None, age: float) -> None:
+    def measure(self, positions: Array, fault: str | None, age: float, velocities: ArrayLike) -> None:
         if not fault and not all(map(isfinite, positions.tolist())):
             fault = f"the position of {', '.join(np.array(self._limits.names)[~np.isfinite(positions)])} is not finite"
-        self.positions, self.input_fault, self._age = positions, fault or "", age
+        self.positions, self.input_fault, self._age, self._velocities = positions, fault or "", age, velocities
 
     def restart(self, command: Array, now: float) -> None:
         """The commands begin anew, at rest at `command`."""
         self._commands[:], self._row = command, 0
         self._rested_at, self._commanded_at_rest = self.positions, command
         self._asked, self._told = np.zeros(len(command)), np.zeros(len(command), bool)
-        self._suspect_since = np.full(len(command), inf)
+        self._suspect_since, self._moved_at = np.full(len(command), inf), np.full(len(command), now)
         self._progress, self._progressed_at = self.positions, now
         self._speed, self.pace, self.fell_behind = 1.0, 1.0, False
 
@@ -84,6 +85,7 @@ class JointWatchdog:
         moved = np.abs(self.positions - self._rested_at) > MOVED * self._tolerance
         gains = moved & ((self.positions > self._rested_at) == (command > self._rested_at))
         self._rested_at = np.where(moved, self.positions, self._rested_at)
+        self._moved_at[moved] = now
         standing = ~(self._same_group @ moved)
         self._commanded_at_rest = np.where(standing, self._commanded_at_rest, command)
         self._asked = self._asked * standing
@@ -96,7 +98,7 @@ class JointWatchdog:
         joint = int(self._suspect_since.argmin())
         has_failed = now - self._age - self._suspect_since[joint] > self._timeouts.following
         self.fell_behind = self.pace < 1 or bool(suspect.any())
-        return self._describe(joint, command) if has_failed else ""
+        return self._describe(joint, command, now) if has_failed else ""
 
     def check_progress(self, now: float) -> str:
         if (np.abs(self.positions - self._progress) > self._band).any():
@@ -105,27 +107,32 @@ class JointWatchdog:
             return ""
         return f"no progress: the policy has kept the arm in one place for over {self._timeouts.progress:g} s"
 
-    def retreat(self, command: Array) -> "Retreat":
-        """The way from `command` back to the arm. A reading that is far from where the commands were is not trusted."""
+    def retreat(self, command: Array, now: float) -> "Retreat | None":
+        """The way from `command` back to the arm, for the joints whose readings lie where the commands have been."""
+        if self.input_fault or self._is_frozen(now).any():
+            return None
         trusted = (self._distance(self._commands) < 1) & ~self._limits.grippers
         return Retreat(self, np.where(trusted, self._limits.clip(self.positions), command), command, self._limits)
+
+    def _is_frozen(self, now: float) -> np.ndarray:
+        """(joints,) where the position stands, although the velocity says that it should long have changed."""
+        return (
+            np.abs(self._velocities) * np.minimum(now - self._age - self._moved_at, TRAIL / 4) > TOLD * self._tolerance
+        )
 
     def _distance(self, commands: Array) -> Array:
         """(joints,) how far the measured pose is outside the span of `commands`, in following errors."""
         outside = np.maximum(commands.min(axis=0) - self.positions, self.positions - commands.max(axis=0))
         return np.maximum(outside, 0.0) / self._tolerance
 
-    def _describe(self, joint: int, command: Array) -> str:
-        has_wrapped = turns_apart(command, self.positions, 2 * self._tolerance)[joint]
-        return (
-            f"{self._limits.names[joint]} does not follow: commanded {command[joint]:.3f}, measured "
-            f"{self.positions[joint]:.3f}; "
-            + (
-                "its reading has wrapped by a full turn"
-                if has_wrapped
-                else "is the controller active, and the way free?"
-            )
-        )
+    def _describe(self, joint: int, command: Array, now: float) -> str:
+        cause = "is the controller active, and the way free?"
+        if turns_apart(command, self.positions, 2 * self._tolerance)[joint]:
+            cause = "its reading has wrapped by a full turn"
+        elif self._is_frozen(now)[joint]:
+            cause = "its reading has frozen"
+        name, measured = self._limits.names[joint], self.positions[joint]
+        return f"{name} does not follow: commanded {command[joint]:.3f}, measured {measured:.3f}; {cause}"
 
 
 class Retreat:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from moh_ros.control.messages import Request, Steps
+from moh_ros.control.messages import ActionChunk, Request
 from moh_ros.control.robot import Array, Robot
 from moh_ros.embodiment import ActionSpace, Dimension, Embodiment
 from moh_ros.errors import MohError
@@ -21,7 +21,7 @@ class RobotSpace(ActionSpace, Protocol):
 
     embodiment: Embodiment
 
-    def reply(self, request: Request, targets: Array) -> Steps:
+    def reply(self, request: Request, targets: Array) -> ActionChunk:
         """What the streamer gets for `request`, from the result of `targets`."""
 
 
@@ -75,8 +75,10 @@ class JointSpace:
     def labels(self, commands: Array, measured: Array) -> Array:
         return self._actions.to_model(commands)
 
-    def reply(self, request: Request, targets: Array) -> Steps:
-        return Steps(request, self._actions.joint_names, targets, self.embodiment.rate_hz, self._actions.is_velocity)
+    def reply(self, request: Request, targets: Array) -> ActionChunk:
+        return ActionChunk(
+            request, self._actions.joint_names, targets, self.embodiment.rate_hz, self._actions.is_velocity
+        )
 
 
 def robot_space(robot: Robot, embodiment: Embodiment | None) -> RobotSpace:

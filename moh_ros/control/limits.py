@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from moh_ros.control.messages import Steps
+from moh_ros.control.messages import ActionChunk
 from moh_ros.control.robot import Array, Robot
 from moh_ros.errors import MohError
 
@@ -38,20 +38,20 @@ class Limits:
         for joint in np.flatnonzero(np.abs(positions - self.clip(positions)) > self._range_tolerance):
             raise MohError(f"{self._out_of_range(joint, positions[joint])}; move it back, or correct the robot file")
 
-    def admit(self, steps: Steps) -> tuple[Array, NDArray[np.bool_]]:
+    def validate(self, chunk: ActionChunk) -> tuple[Array, NDArray[np.bool_]]:
         """A chunk's values and velocity marks in the robot's order. A small excess is clamped; a large one raises."""
-        if sorted(steps.joint_names) != sorted(self.names):
+        if sorted(chunk.joint_names) != sorted(self.names):
             raise MohError(
-                f"the chunk is for {', '.join(steps.joint_names)}, but the robot has {', '.join(self.names)}"
+                f"the chunk is for {', '.join(chunk.joint_names)}, but the robot has {', '.join(self.names)}"
             )
-        values = np.asarray(steps.values, dtype=float)
+        values = np.asarray(chunk.values, dtype=float)
         if values.shape[1:] != (len(self.names),) or not 1 <= len(values) <= MAX_STEPS:
             raise MohError(f"the chunk has shape {values.shape}; valid: 1 to {MAX_STEPS} steps of {len(self.names)}")
-        if not 1 <= steps.rate_hz <= 1001:
-            raise MohError(f"the chunk steps at {steps.rate_hz:g} Hz; valid: 1 to 1000")
-        order = [steps.joint_names.index(name) for name in self.names]
+        if not 1 <= chunk.rate_hz <= 1001:
+            raise MohError(f"the chunk steps at {chunk.rate_hz:g} Hz; valid: 1 to 1000")
+        order = [chunk.joint_names.index(name) for name in self.names]
         values = values[:, order]
-        is_velocity = np.zeros(len(order), bool) if steps.is_velocity is None else steps.is_velocity[order]
+        is_velocity = np.zeros(len(order), bool) if chunk.is_velocity is None else chunk.is_velocity[order]
         for step, joint in np.argwhere(~np.isfinite(values)):
             raise MohError(f"action {step} is not finite: {self.names[joint]} is {values[step, joint]}")
         clamped = np.where(is_velocity, np.clip(values, -self.velocity, self.velocity), self.clip(values))
@@ -65,12 +65,12 @@ class Limits:
             raise MohError(f"action {step}: {self._out_of_range(joint, values[step, joint])}; check the units")
         return np.where(is_velocity, values, clamped), is_velocity
 
-    def check_leaps(self, path: Array) -> None:
-        """Refuse a (points, joints) path with a leap that no demonstration has, as a wrong sign or offset gives."""
-        leaps = np.abs(np.diff(path, axis=0))
-        for step, joint in np.argwhere(leaps > self._max_step):
+    def check_max_step(self, path: Array) -> None:
+        """Refuse a (points, joints) path with a jump that no demonstration has, as a wrong sign or offset gives."""
+        jumps = np.abs(np.diff(path, axis=0))
+        for step, joint in np.argwhere(jumps > self._max_step):
             raise MohError(
-                f"{self.names[joint]} would leap by {leaps[step, joint]:.3g} in one step, over safety.max_step "
+                f"{self.names[joint]} would jump by {jumps[step, joint]:.3g} in one step, over safety.max_step "
                 f"({self._max_step[joint]:g}); check its sign and offset, and start from a pose that the model knows"
             )
 

@@ -53,7 +53,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Steps:
+class ActionChunk:
     """The agreed steps of a chunk. `values` is (steps, joints) in the robot's units, in any order of joints.
 
     Row k is due (k + 1) / `rate_hz` seconds after the observation. `is_velocity` (joints,) marks velocity actions.
@@ -64,3 +64,6 @@ class Steps:
     values: Array
     rate_hz: float
     is_velocity: NDArray[np.bool_] | None = None
+
+
+Steps = ActionChunk  # The name by which scripts make one.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moh_ros.control.executor import Executor
+from moh_ros.control.executor import ChunkFollower
 from moh_ros.control.robot import Array, Group
 from moh_ros.control.stream import PAUSED, CommandStream
 
@@ -77,14 +77,14 @@ class TrajectoryFeed:
 
     def __init__(
         self,
-        executor: Executor,
+        executor: ChunkFollower,
         group: Group,
         prepare: Callable[[Spline], Callable[[], None]],
         read_clock: Callable[[], int],
     ) -> None:
         self._executor, self._name, self._columns = executor, group.controller, executor.robot.columns(group)
         self._prepare, self._read_clock = prepare, read_clock
-        self._tolerance = AT_REST * executor.limits.span[self._columns]
+        self._tolerance = AT_REST * executor.motion.limits.span[self._columns]
         self.clock = ControllerClock()
         self.report: ControllerReport | None = None  # The latest, if the controller publishes its state.
         self.scaling = 1.0
@@ -100,7 +100,7 @@ class TrajectoryFeed:
 
     def send(self, tick_ns: int) -> None:
         """Call it after each tick that gave a command, with the time at which that tick was due."""
-        executor, stream = self._executor, self._executor.stream
+        executor, stream = self._executor, self._executor.motion.stream
         if stream is None:
             return
         if stream is not self._stream or stream.coasting:
@@ -120,7 +120,7 @@ class TrajectoryFeed:
 
     def _is_due(self, stream: CommandStream) -> bool:
         if stream.coasting:  # One that is not scaled itself, such as a gripper's, is kept in step with the arm's.
-            return stream.revision != self._revision or self.scaling == 1 > self._executor.scaling
+            return stream.revision != self._revision or self.scaling == 1 > self._executor.motion.scaling
         return stream.head - stream.head % stream.timing.stride != self._sent
 
     def _transmit(self, stream: CommandStream, tick_ns: int) -> None:
@@ -155,7 +155,7 @@ class TrajectoryFeed:
     def _spline(self, stream: CommandStream, now_ns: int) -> Spline:
         begin, commands = stream.points()
         commands = commands[:, self._columns]
-        period_ns = stream.timing.period * 1e9 * max(self.scaling, PAUSED) / max(self._executor.scaling, PAUSED)
+        period_ns = stream.timing.period * 1e9 * max(self.scaling, PAUSED) / max(self._executor.motion.scaling, PAUSED)
         spacing_ns = round(period_ns * stream.timing.stride)
         slopes = np.diff(commands, axis=0)
         positions = commands[1:-1] + (slopes[1:] - slopes[:-1]) / 6

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from moh_ros.control.messages import Request, State, Status, Steps
+from moh_ros.control.messages import ActionChunk, Request, State, Status
 from moh_ros.errors import MohError
 
 REQUEST = "moh/request"  # std_msgs/Header, streamer to policy. Best effort, depth 1.
@@ -61,7 +61,7 @@ def decode_request(message: Any) -> Request:
     return parse_token(message.frame_id)
 
 
-def encode_chunk(steps: Steps, stamp: Any) -> Any:
+def encode_chunk(steps: ActionChunk, stamp: Any) -> Any:
     """`stamp` is that of the observation's newest frame. A joint with velocity actions has NaN for its positions."""
     from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
@@ -78,7 +78,7 @@ def encode_chunk(steps: Steps, stamp: Any) -> Any:
     return message
 
 
-def decode_chunk(message: Any) -> Steps:
+def decode_chunk(message: Any) -> ActionChunk:
     request, names, points = parse_token(message.header.frame_id), tuple(message.joint_names), message.points
     seconds = points[-1].time_from_start.sec + points[-1].time_from_start.nanosec / 1e9 if len(points) else 0.0
     shapes = {(len(point.positions), len(point.velocities)) for point in points}
@@ -88,7 +88,7 @@ def decode_chunk(message: Any) -> Steps:
     if len(points[0].velocities):
         is_velocity = np.isnan(values).all(axis=0)
         values = np.where(is_velocity, [point.velocities for point in points], values)
-    return Steps(request, names, values, round(len(points) / seconds, 4), is_velocity)
+    return ActionChunk(request, names, values, round(len(points) / seconds, 4), is_velocity)
 
 
 def encode_hold(hold: Hold) -> Any:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from moh_ros.control.executor import Executor
-from moh_ros.control.messages import Request, Steps
+from moh_ros.control.executor import ChunkFollower
+from moh_ros.control.messages import ActionChunk, Request
 from moh_ros.data import messages
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
@@ -51,12 +51,12 @@ class Rollout:
 
     def run(self, world: World, filming: bool = False) -> Outcome:
         """Attempt the task of a world that has just been reset, until it is done, the time is up, or a fault."""
-        executor, outcome = Executor(self._robot), Outcome()
+        executor, outcome = ChunkFollower(self._robot), Outcome()
         observer = Observer(self._robot, self.deployment.cameras)
         still = _STILL * TICK * self._robot.limit("velocity")
         executor.measure(world.positions)
         executor.start()
-        answer: Steps | None = None
+        answer: ActionChunk | None = None
         due = 0
         for tick in range(round(TIME_LIMIT / TICK)):
             now = tick * TICK
@@ -86,7 +86,7 @@ class Rollout:
         outcome.seconds = world.time
         return outcome
 
-    def _infer(self, world: World, observer: Observer, request: Request) -> Steps:
+    def _infer(self, world: World, observer: Observer, request: Request) -> ActionChunk:
         """The world is seen through the messages that `moh_sim` would publish."""
         stamp = round(world.time * 1e9)
         observer.add_joints(messages.joint_state(stamp, JOINTS, world.positions, world.velocities), world.time)

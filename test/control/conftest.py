@@ -9,8 +9,8 @@ import pytest
 from rclpy.serialization import deserialize_message
 from trajectory_msgs.msg import JointTrajectory
 
-from moh_ros.control.executor import Executor
-from moh_ros.control.messages import Steps
+from moh_ros.control.executor import ChunkFollower
+from moh_ros.control.messages import ActionChunk
 from moh_ros.control.robot import load_robot
 from moh_ros.control.trajectory import ControllerReport, TrajectoryFeed
 from moh_ros.errors import MohError
@@ -25,7 +25,7 @@ class Rig:
     """`policy(rig, request)` gives a chunk's values, or None to stay silent. They arrive `latency` seconds later."""
 
     def __init__(self, policy=None, latency=0.05, robot=SIM, rate_hz=20, servo=1.0, start=True, **options):
-        self.robot, self.executor = robot, Executor(robot, **options)
+        self.robot, self.executor = robot, ChunkFollower(robot, **options)
         self.policy, self.latency, self.rate_hz, self.servo = policy, latency, rate_hz, servo
         middle = (robot.limit("min") + robot.limit("max")) / 2
         self.home = np.array([robot.poses["home"].get(*joint) for joint in zip(robot.joint_names, middle, strict=True)])
@@ -42,7 +42,7 @@ class Rig:
         return chunk
 
     def steps(self, request, values):
-        return Steps(request, self.robot.joint_names, values, self.rate_hz, self.is_velocity)
+        return ActionChunk(request, self.robot.joint_names, values, self.rate_hz, self.is_velocity)
 
     def tick(self):
         self.now += self.executor.period
@@ -140,8 +140,8 @@ class ControllerRig(Rig):
         self.feed.clock.note(*self.state)
         if self.reports and controller.active and self.group.output == "joint_trajectory":
             self.feed.report = ControllerReport(self.state[1], controller.command[0], controller.elapsed_ns / 1e9)
-            executor.scaling = self.feed.scaling = controller.scaling
-        executor.measure(self.pose, self.input_fault or ("paused" if executor.scaling == 0 else None))
+            executor.motion.scaling = self.feed.scaling = controller.scaling
+        executor.measure(self.pose, self.input_fault or ("paused" if executor.motion.scaling == 0 else None))
         if (periods := self.cadence.advance(self.now_ns)) and (command := executor.tick(self.now, periods)) is not None:
             self.sent.append(command)
             self.pose[self.arm.stop :] = command[self.arm.stop :]

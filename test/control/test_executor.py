@@ -32,7 +32,7 @@ def moving(commands):
 def test_a_hidden_latency_executes_each_step_once_and_never_pauses(make_rig, latency):
     rig = make_rig(ramp(), latency)
     assert moving(rig.run(5)) == pytest.approx(STRIDE / 5, rel=0.01)
-    assert rig.executor.chunks >= 5 and not rig.executor.pacing.advice
+    assert rig.executor.chunks >= 5 and not rig.executor.scheduler.advice
 
 
 @pytest.mark.parametrize("name", ["fr3", "ur5e", "so101", "aloha"])
@@ -59,7 +59,7 @@ def test_a_latency_that_cannot_be_hidden_observes_at_rest_and_skips_nothing(make
     changes = moving(rig.run(4))
     assert [request.step for request in rig.requests[:5]] == pytest.approx([0, 6, 12, 18, 24])
     assert changes.min() >= -1e-12 and changes.max() < STRIDE / 3
-    assert "consensus.min_steps to 10" in rig.executor.pacing.advice
+    assert "consensus.min_steps to 10" in rig.executor.scheduler.advice
 
 
 def test_a_slow_first_inference_starts_at_action_zero_and_is_forgotten(make_rig):
@@ -69,7 +69,7 @@ def test_a_slow_first_inference_starts_at_action_zero_and_is_forgotten(make_rig)
     first = rig.run(0.66)
     assert first[-1, 0] == pytest.approx(STRIDE, abs=STRIDE / 4)
     rig.run(1)
-    assert rig.executor.pacing.latency == pytest.approx(0.03)
+    assert rig.executor.scheduler.latency == pytest.approx(0.03)
     assert np.diff(rig.run(2)[:, 0]) == pytest.approx(STRIDE / 5, rel=0.01)
 
 
@@ -136,7 +136,7 @@ def test_any_order_of_joints_gives_the_same_motion(make_rig):
 def test_the_speed_scale_slows_the_timeline_at_once(make_rig):
     rig = make_rig(ramp())
     rig.run(1)
-    rig.executor.speed = 0.25
+    rig.executor.motion.speed = 0.25
     assert np.diff(rig.run(4)[10:, 0]) == pytest.approx(STRIDE / 20, rel=0.02)
     rig.assert_limits()
 
@@ -179,7 +179,7 @@ FAULTS = {
     "joint1 is 95, out of its range": lambda rig: setattr(rig, "policy", spoiled(9, 0, 95.0)),
     "gripper is 1, out of its range": lambda rig: setattr(rig, "policy", spoiled(9, 7, 1.0)),
     "action 9 is not finite: joint4": lambda rig: setattr(rig, "policy", spoiled(9, 3, np.nan)),
-    "joint5 would leap by 2": lambda rig: setattr(rig, "policy", spoiled(9, 4, 2.0)),
+    "joint5 would jump by 2": lambda rig: setattr(rig, "policy", spoiled(9, 4, 2.0)),
     "the chunk has shape": lambda rig: setattr(rig, "policy", lambda *_: np.zeros((0, 8))),
     "no chunk from the policy within 2 s": lambda rig: setattr(rig, "policy", None),
     "timeouts.observation": lambda rig: setattr(rig, "latency", 1.2),
@@ -207,10 +207,10 @@ def test_a_fault_is_a_limited_stop_with_a_reason_that_only_start_ends(make_rig, 
     assert rig.run(1)[-1, 0] > 10 * STRIDE
 
 
-@pytest.mark.parametrize(("patient", "state"), [(False, State.FAULT), (True, State.RUNNING)])
-def test_a_late_policy_moves_hardware_only_after_an_autostart(make_rig, patient, state):
+@pytest.mark.parametrize(("wait_for_policy", "state"), [(False, State.FAULT), (True, State.RUNNING)])
+def test_a_late_policy_moves_hardware_only_after_an_autostart(make_rig, wait_for_policy, state):
     rig = make_rig(start=False)
-    rig.executor.start(patient)
+    rig.executor.start(wait_for_policy)
     rig.run(10)
     rig.policy = ramp()
     rig.run(1)

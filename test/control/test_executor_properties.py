@@ -25,7 +25,7 @@ class Storm:
         data = robot.model_dump() | {"control_rate_hz": control_rate_hz, "safety": {"max_step": 20}}
         self.random = np.random.default_rng(seed)
         self.rig = make_rig(self.policy, robot=Robot.parse(data, "test"))
-        self.executor, self.limits = self.rig.executor, self.rig.executor.limits
+        self.executor, self.limits = self.rig.executor, self.rig.executor.motion.limits
         self.low = self.high = self.rig.home
         self.answered, self.quiet = [], 0
         self.submit, self.executor.submit = self.executor.submit, self.note
@@ -86,7 +86,7 @@ class Storm:
             self.quiet = 0 if self.executor.state in (State.RUNNING, State.HOMING) else self.quiet + 1
             if self.quiet * self.executor.period > self.braking:
                 assert np.abs(command - before).max() < 1e-12
-            if self.executor.at_rest and self.executor.state is not State.HOMING:
+            if self.executor.motion.at_rest and self.executor.state is not State.HOMING:
                 self.low = self.high = command  # Steps from before are no excuse for what comes after.
 
 

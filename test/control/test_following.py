@@ -62,7 +62,9 @@ def test_an_arm_that_does_not_move_is_a_fault_within_half_a_second(make_rig, nam
     run(rig, 0.5, blocked)
     assert rig.executor.state is State.FAULT and f"{rig.robot.joint_names[0]} does not follow" in rig.executor.reason
     run(rig, 1.5, blocked)
-    assert rig.sent[-1] == pytest.approx(stood) and rig.executor.stream is None  # So it stays when it is released.
+    assert (
+        rig.sent[-1] == pytest.approx(stood) and rig.executor.motion.stream is None
+    )  # So it stays when it is released.
     rig.servo = 1
     rig.executor.home()
     rig.run(2)
@@ -181,3 +183,12 @@ def test_a_gripper_that_someone_has_opened_starts_from_there(make_rig):
     rig.pose[7] = 0.035
     rig.executor.start()
     assert rig.tick()[7] == 0.035
+
+
+def test_the_commands_do_not_go_back_to_a_reading_that_froze_in_motion(make_rig):
+    rig = make_rig(line())
+    rig.run(0.5)
+    measure = rig.executor.measure
+    rig.executor.measure = lambda *reading: measure(*reading, velocities=[1.5, 0, 0.75, 0, 0, 0, 0, 0])
+    run(rig, 1.5, blocked)
+    assert "its reading has frozen" in rig.executor.reason and np.diff(rig.sent, axis=0)[:, 0].min() > -1e-9

@@ -59,7 +59,7 @@ def test_so_it_does_at_any_control_rate(make_controller_rig, control_rate_hz):
     rig.run(0.8)
     rig.executor.stop()
     rig.run(1)
-    assert not rig.executor.faults and rig.executor.stream is None
+    assert not rig.executor.faults and rig.executor.motion.stream is None
     rig.assert_limits()
 
 
@@ -158,13 +158,13 @@ def test_speed_scaling_gives_the_same_path_more_slowly(make_controller_rig, rate
 def test_a_stop_cuts_a_scaled_segment_short(make_controller_rig, scaling, seconds):
     rig = far_back(make_controller_rig)
     rig.controller.scaling = scaling
-    while rig.executor.stream.revision < 2:
+    while rig.executor.motion.stream.revision < 2:
         rig.tick()
     rig.run(0.25 / scaling)
     assert rig.over_limit("velocity")[-1] > 0.6 * scaling
     rig.executor.emergency_stop()
     cycles = rig.run(2)
-    assert seconds_to_rest(rig, cycles) < seconds and rig.executor.stream is None
+    assert seconds_to_rest(rig, cycles) < seconds and rig.executor.motion.stream is None
     assert rig.over_limit("velocity", cycles).max() <= 1.1
 
 
@@ -177,7 +177,7 @@ def test_a_paused_controller_is_a_fault_and_stays_when_it_resumes(make_controlle
     rig.run(0.02)
     rig.cycles.clear()
     rig.run(1)
-    assert rig.executor.state is State.FAULT and rig.executor.stream is None
+    assert rig.executor.state is State.FAULT and rig.executor.motion.stream is None
     rig.controller.scaling = 1.0
     rig.run(1)
     assert np.ptp(rig.cycles, axis=0).max() < 1e-9
@@ -209,7 +209,7 @@ def test_a_sagging_arm_starts_from_what_its_controller_holds(make_controller_rig
     rig.hardware = lambda rig, command: command - 0.03
     rig.executor.stop()
     rig.run(0.5)
-    rig.executor.handover.forget(rig.arm)
+    rig.executor.motion.handover.forget(rig.arm)
     rig.executor.start()
     rig.run(0.5)
     rig.assert_limits()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from builtin_interfaces.msg import Time
 
-from moh_ros.control.messages import Request, State, Status, Steps
+from moh_ros.control.messages import ActionChunk, Request, State, Status
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol
@@ -27,7 +27,7 @@ def from_a_bag(ros, message, name):
 
 @pytest.mark.parametrize("is_velocity", [None, np.array([True, False])])
 def test_a_chunk_reads_the_same_live_and_from_a_bag(ros, is_velocity):
-    sent = Steps(REQUEST, ("a", "b"), np.arange(10.0).reshape(2, 5).T, 30, is_velocity)
+    sent = ActionChunk(REQUEST, ("a", "b"), np.arange(10.0).reshape(2, 5).T, 30, is_velocity)
     message = protocol.encode_chunk(sent, Time(sec=3))
     for steps in map(protocol.decode_chunk, [message, from_a_bag(ros, message, "trajectory_msgs/msg/JointTrajectory")]):
         assert (steps.request, steps.joint_names, steps.rate_hz) == (REQUEST, ("a", "b"), 30)
@@ -35,7 +35,7 @@ def test_a_chunk_reads_the_same_live_and_from_a_bag(ros, is_velocity):
 
 
 def test_nan_positions_are_not_taken_for_velocities():
-    sent = Steps(REQUEST, ("a", "b"), np.array([[0.1, np.nan]]), 30, np.array([True, False]))
+    sent = ActionChunk(REQUEST, ("a", "b"), np.array([[0.1, np.nan]]), 30, np.array([True, False]))
     assert np.isnan(protocol.decode_chunk(protocol.encode_chunk(sent, Time())).values[0, 1])
 
 

@@ -38,7 +38,7 @@ class GripperAction(Output):
     def _send(self, command: Array, tick_ns: int) -> None:
         if self._executor.state not in (State.RUNNING, State.HOMING):
             return
-        measured = self._executor.watchdog.positions[self._columns]
+        measured = self._executor.motion.watchdog.positions[self._columns]
         if (position := self._goals.update(command[0], measured[0], tick_ns / 1e9)) is not None:
             self._serial += 1
             answer = self._client.send_goal_async(self._make_goal(float(position)))

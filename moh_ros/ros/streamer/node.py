@@ -11,13 +11,13 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Header
 from trajectory_msgs.msg import JointTrajectory
 
-from moh_ros.control.executor import Executor
+from moh_ros.control.executor import ChunkFollower
 from moh_ros.control.messages import State
 from moh_ros.control.robot import Array, load_robot
 from moh_ros.data.joints import JointStates
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros import protocol
-from moh_ros.ros.graph import listens, real_arm, simulator_alone
+from moh_ros.ros.graph import listens
 from moh_ros.ros.joint_feed import JointFeed
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
@@ -50,7 +50,9 @@ class StreamerNode(MohNode):
         self._settings = Parameters(self, StreamerSettings, self._retune)
         settings = self._settings.value
         self._robot = robot = load_robot(settings.robot)
-        self._control = control = Executor(robot, settings.dry_run, None if settings.dry_run else self._read_setpoints)
+        self._control = control = ChunkFollower(
+            robot, settings.dry_run, None if settings.dry_run else self._read_setpoints
+        )
         self._retune(settings)
         self._joints, self._cadence = JointStates(robot.joint_names), Cadence(control.period)
         self._feed = JointFeed(self, robot, self._joints)
@@ -59,7 +61,7 @@ class StreamerNode(MohNode):
         self._outputs = [OUTPUTS[group.output](self, control, group, self._read_clock) for group in groups]
         self._shown = CommandTopic(self, control) if settings.dry_run else None
         self._peers, self._emergency = Peers(self, robot), EmergencyStop(self)
-        self._conflict, self._muted, self._autostart = "starting", True, settings.autostart
+        self._autostart = settings.autostart
         self._ticked_at, self._repeat_at, self._exit_at, self._cycle_at = -inf, -inf, inf, 0.0
         self._asked: tuple[str, int] | None = None
         self._logged_faults = 0
@@ -89,7 +91,7 @@ class StreamerNode(MohNode):
         if not (periods := self._cadence.advance(self._read_clock())):
             return
         self._measure(now)
-        if (command := control.tick(now, periods)) is not None and not self._muted:
+        if (command := control.tick(now, periods)) is not None and self._peers.arm is not None:
             for output in self._outputs:
                 output.send(command, self._cadence.tick_ns)
             if self._shown:
@@ -112,12 +114,13 @@ class StreamerNode(MohNode):
             if self._robot.joint_names[0].removeprefix(arrival.prefix) in arrival.names:
                 self._cycle_at = now - arrival.age_ns / 1e9
         reasons = [output.listen(arrivals) for output in self._outputs]
-        control.scaling = min([output.scaling for output in self._outputs], default=1.0)
-        fault = self._conflict or self._peers.mismatch or self._joints.fault(now, timeout)
+        control.motion.scaling = min([output.scaling for output in self._outputs], default=1.0)
+        fault = self._peers.conflict or self._peers.mismatch or self._joints.fault(now, timeout)
         if self.uses_sim_time and now - self._ticked_at > timeout:
             fault = "use_sim_time is set, but /clock does not advance"
             control.fault(fault)
-        control.measure(self._joints.positions, fault or next(filter(None, reasons), ""), self._joints.age(now))
+        fault = fault or next(filter(None, reasons), "")
+        control.measure(self._joints.positions, fault, self._joints.age(now), self._joints.velocities)
 
     def _read_setpoints(self) -> Array | None:
         setpoints = [output.read_setpoint() for output in self._outputs]
@@ -126,13 +129,8 @@ class StreamerNode(MohNode):
 
     def _inspect(self) -> None:
         """Look at the graph, which is too slow for each tick."""
-        robot = self._robot
-        simulator = simulator_alone(self, robot.joint_states) if robot.simulated else ""
-        self._muted, self._conflict = robot.simulated and not simulator, self._peers.conflict()
-        if self._muted:
-            other = real_arm(self, robot.joint_states)
-            self._conflict = f"robot {robot.name} is simulated, but {other or 'moh_sim is not there'}"
-        elif self._emergency.restore(simulator):
+        self._peers.inspect()
+        if self._peers.arm is not None and self._emergency.restore(self._peers.arm):
             self._latch("emergency stop, latched before this streamer started")
         if self._control.state is State.EMERGENCY_STOP:
             self._emergency.save()
@@ -146,11 +144,11 @@ class StreamerNode(MohNode):
         self._inspect()
         if self._autostart and self._has_peers():
             try:
-                self._move(partial(self._control.start, patient=True))
+                self._move(partial(self._control.start, wait_for_policy=True))
                 self._autostart = False
             except MohError as error:
                 self.get_logger().warning(f"autostart waits: {error}", skip_first=True, throttle_duration_sec=3.0)
-        if now > self._exit_at + EXIT_TIMEOUT or (now > self._exit_at and self._control.at_rest):
+        if now > self._exit_at + EXIT_TIMEOUT or (now > self._exit_at and self._control.motion.at_rest):
             self.finish()
         self._tell()
 
@@ -183,7 +181,7 @@ class StreamerNode(MohNode):
             raise MohError("the streamer is shutting down")
         self._inspect()
         begin()
-        if self._control.stream is None and not self.uses_sim_time:
+        if self._control.motion.stream is None and not self.uses_sim_time:
             # Ticks at the edge of a forward controller's cycle would reach it now twice, and now not at all.
             period = self._control.period
             sleep((self._cycle_at + PHASE * period - monotonic()) % period)
@@ -204,7 +202,7 @@ class StreamerNode(MohNode):
     def _retune(self, settings: StreamerSettings) -> None:
         if settings.home_pose not in ("home", *self._robot.poses):
             raise UnknownNameError("home_pose", settings.home_pose, self._robot.poses)
-        self._control.speed = settings.speed_scale
+        self._control.motion.speed = settings.speed_scale
 
     def interrupt(self) -> None:
         self._autostart, self._exit_at = False, monotonic() + 0.1
@@ -227,9 +225,9 @@ class StreamerNode(MohNode):
 
     def health(self) -> Health:
         control = self._control
-        note = control.reason or control.watchdog.input_fault
+        note = control.reason or control.motion.watchdog.input_fault
         if control.state is State.RUNNING:
-            note = control.warning or control.slowdown or control.pacing.advice
+            note = control.warning or control.slowdown
         elif not note and self._autostart:
             note = "autostart waits for the policy" + " and the recorder" * bool(self._settings.value.record)
         failed = control.state in (State.FAULT, State.EMERGENCY_STOP)
@@ -239,11 +237,11 @@ class StreamerNode(MohNode):
             "reason": note,
             "rollout": control.rollout,
             "dry_run": self._settings.value.dry_run,
-            "speed_scale": control.speed,
-            "controller_scaling": control.scaling,
+            "speed_scale": control.motion.speed,
+            "controller_scaling": control.motion.scaling,
             "chunks": control.chunks,
             "faults": control.faults,
-            "latency_ms": control.pacing.latency * 1e3,
+            "latency_ms": control.scheduler.latency * 1e3,
             "joint_states_age_ms": self._joints.age(monotonic()) * 1e3,
             "tick_jitter_p99_ms": self._cadence.jitter * 1e3,
             "ticks_lost": self._cadence.missed,

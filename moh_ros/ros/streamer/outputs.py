@@ -9,7 +9,7 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
-from moh_ros.control.executor import Executor
+from moh_ros.control.executor import ChunkFollower
 from moh_ros.control.messages import State
 from moh_ros.control.robot import Array, Group
 from moh_ros.control.stream import CommandStream
@@ -29,7 +29,7 @@ class Output:
 
     scaling = 1.0  # The controller's speed scaling.
 
-    def __init__(self, node: MohNode, executor: Executor, group: Group, read_clock: Callable[[], int]) -> None:
+    def __init__(self, node: MohNode, executor: ChunkFollower, group: Group, read_clock: Callable[[], int]) -> None:
         self._node, self._executor, self._group, self._read_clock = node, executor, group, read_clock
         self._columns = executor.robot.columns(group)
         self._check = make_check(node, executor.robot, group)
@@ -44,12 +44,12 @@ class Output:
         if self._check.inactive:
             # It may come back at any moment, holding where it stopped, and the commands have gone on from there.
             self._is_muted = True
-            self._executor.handover.forget(self._columns)
+            self._executor.motion.handover.forget(self._columns)
         return self.competitor or self._check.inactive or self._not_ready
 
     def inspect(self) -> None:
         """Look at the graph, which is too slow for each tick."""
-        self._not_ready = self._check.poll(is_idle=self._executor.stream is None)
+        self._not_ready = self._check.poll(is_idle=self._executor.motion.stream is None)
 
     def read_setpoint(self) -> Array | None:
         """(joints,) what the controller says it holds: NaN if it says nothing, and None while that is out of date."""
@@ -57,11 +57,11 @@ class Output:
 
     def send(self, command: Array, tick_ns: int) -> None:
         """`command` has all the robot's joints, and was due at `tick_ns`."""
-        stream = self._executor.stream
+        stream = self._executor.motion.stream
         if stream is not None and stream is not self._stream:
             self._stream, self._is_muted = stream, bool(self._check.inactive)
-            self._begin(stream.origin[self._columns], bool(self._executor.resumed[self._columns].all()))
-        if not self._is_muted and not (self.competitor and self._executor.at_rest):
+            self._begin(stream.origin[self._columns], bool(self._executor.motion.resumed[self._columns].all()))
+        if not self._is_muted and not (self.competitor and self._executor.motion.at_rest):
             self._send(command[self._columns], tick_ns)
 
     def _connect(self) -> None:
@@ -96,13 +96,15 @@ class ForwardPosition(TopicOutput):
 
     def _begin(self, position: Array, is_held: bool) -> None:
         self._last, self._may_grip = position, self._group.is_gripper and not is_held
-        self._stride = self._executor.limits.velocity[self._columns] * self._executor.period
+        self._stride = self._executor.motion.limits.velocity[self._columns] * self._executor.period
 
     def _send(self, command: Array, tick_ns: int) -> None:
         # A gripper may hold something by another's command, and its measured width would let go of that.
         if self._may_grip and self._executor.state is not State.RUNNING and (command == self._last).all():
             return
-        if self._executor.timing.look_ahead:  # Beside a trajectory controller, a late tick passes several commands.
+        if (
+            self._executor.motion.timing.look_ahead
+        ):  # Beside a trajectory controller, a late tick passes several commands.
             command = np.clip(command, self._last - self._stride, self._last + self._stride)
         self._last, self._may_grip = command, False
         self._publisher.publish(self._encode(command))
@@ -128,7 +130,7 @@ class Interbotix(ForwardPosition):
 class CommandTopic:
     """`moh/command`, which shows what a dry run would have sent."""
 
-    def __init__(self, node: MohNode, executor: Executor) -> None:
+    def __init__(self, node: MohNode, executor: ChunkFollower) -> None:
         self._clock, self._message = node.get_clock(), JointState(name=list(executor.robot.joint_names))
         self._publisher = node.create_publisher(JointState, protocol.COMMAND, 10)
 

@@ -1,4 +1,4 @@
-"""One of each: a rollout needs one streamer and one policy, both with the same robot file."""
+"""One of each: a rollout needs one streamer and one policy with the same robot file, and the arm that it names."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ from moh_ros.control.robot import Robot
 from moh_ros.data.bags.format import ROBOT_TOPIC
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol
-from moh_ros.ros.graph import LINGERS, other_publishers
+from moh_ros.ros.graph import LINGERS, other_publishers, real_arm, simulator_alone
 from moh_ros.ros.node import LATCHED, MohNode
 
 
@@ -19,11 +19,23 @@ class Peers:
         self._status, self._chunk, self._description = map(
             node.resolve_topic_name, (protocol.STATUS, protocol.CHUNK, ROBOT_TOPIC)
         )
+        self.conflict = "starting"  # Why no rollout may run among these nodes; empty if one may.
+        self.arm: str | None = None  # Empty for hardware, else a run of the simulator; None if nothing may be sent.
         self.mismatch: str | None = None  # None until a policy has told its robot.
         node.create_subscription(String, ROBOT_TOPIC, self._on_robot, LATCHED)
 
-    def conflict(self) -> str:
-        """Why no rollout may run among these nodes; empty if one may."""
+    def inspect(self) -> None:
+        """A simulated robot's commands must never reach a real arm."""
+        node, robot = self._node, self._robot
+        self.arm = (simulator_alone(node, robot.joint_states) or None) if robot.simulated else ""
+        self.conflict = self._find_second()
+        if self.arm is None:
+            other = real_arm(node, robot.joint_states)
+            self.conflict = f"robot {robot.name} is simulated, but {other or 'moh_sim is not there'}"
+        if not node.count_publishers(self._description):
+            self.mismatch = None
+
+    def _find_second(self) -> str:
         node = self._node
         if others := other_publishers(node, self._status):
             return (
@@ -33,9 +45,7 @@ class Peers:
         if node.count_publishers(self._chunk) > 1:
             names = " and ".join(info.node_name for info in node.get_publishers_info_by_topic(self._chunk))
             return f"a second policy runs: {names} publish {self._chunk}; end one ({LINGERS})"
-        if not node.count_publishers(self._description):
-            self.mismatch = None
-        return self.mismatch or ""
+        return ""
 
     def _on_robot(self, message: String) -> None:
         try:

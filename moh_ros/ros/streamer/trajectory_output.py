@@ -106,10 +106,10 @@ class Trajectory(TopicOutput):
         scaling = self._factor if self._slider is None else self._percent / 100
         self.scaling = self._feed.scaling = scaling if 0 <= scaling < FULL_SPEED else 1.0
 
-        if self._has_overridden and self._executor.at_rest:  # Or its sender would be told that it has succeeded.
+        if self._has_overridden and self._executor.motion.at_rest:  # Or its sender would be told that it has succeeded.
             self._is_muted, self._has_overridden = True, False
             self._cancel.call_async(CancelGoal.Request())
-            self._executor.handover.forget(self._columns)
+            self._executor.motion.handover.forget(self._columns)
         report, timeout = self._feed.report, self._executor.robot.timeouts.joint_states
         if reason:
             return reason
@@ -153,4 +153,4 @@ class Trajectory(TopicOutput):
         is_new, self._goal_ids = bool(ids - self._goal_ids), ids
         running = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING)
         self._has_goal = any(goal.status in running for goal in message.status_list)
-        self._has_overridden |= is_new and self._executor.stream is not None and not self._is_muted
+        self._has_overridden |= is_new and self._executor.motion.stream is not None and not self._is_muted

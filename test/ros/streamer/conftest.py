@@ -13,7 +13,7 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray, Header
 from trajectory_msgs.msg import JointTrajectory
 
-from moh_ros.control.messages import Steps
+from moh_ros.control.messages import ActionChunk
 from moh_ros.control.robot import Group
 from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED, LATEST, MohNode
@@ -97,7 +97,7 @@ class Bench:
         last = self.answered and self.answered.request
         if self.answers and (not last or (last.rollout, last.serial) != (request.rollout, request.serial)):
             values = [[self.finger(), START["b"], self.pose["a"] + 0.02 * step] for step in range(1, 9)]
-            self.answered = Steps(request, ("finger", "b", "a"), np.array(values), 20)
+            self.answered = ActionChunk(request, ("finger", "b", "a"), np.array(values), 20)
             self.chunks.publish(protocol.encode_chunk(self.answered, message.stamp))
 
     def call(self, service):

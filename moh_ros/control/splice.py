@@ -1,4 +1,4 @@
-"""Joins a new chunk to the motion under way, in absolute joint space."""
+"""Splices a new chunk into the motion under way, in absolute joint space."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from moh_ros.control.robot import Array
 BLEND_STEPS = 3.0
 
 
-def join(
+def splice(
     limits: Limits,
     actions: Array,
     is_velocity: NDArray[np.bool_],
@@ -29,7 +29,7 @@ def join(
         return None
     ahead = np.arange(skipped + 1, len(actions) + 1, dtype=float) - executed
     steps, path = np.concatenate([[0.0], ahead]), actions[skipped:]
-    limits.check_leaps(np.where(is_velocity, 0.0, np.vstack([position, path])))
+    limits.check_max_step(np.where(is_velocity, 0.0, np.vstack([position, path])))
     before = actions[skipped - 1] if skipped else 2 * actions[0] - actions[min(1, len(actions) - 1)]
     present = path[0] + (before - path[0]) * ahead[0]  # Where the chunk expects the joints now.
     arm, stride = ~limits.grippers & ~is_velocity, velocity / rate_hz

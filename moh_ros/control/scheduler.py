@@ -6,7 +6,7 @@ from math import ceil
 from moh_ros.control.timeline import Timeline
 
 
-class Pacing:
+class InferenceScheduler:
     """Starts early by the measured latency where that hides all of it, and otherwise observes at rest."""
 
     def __init__(self, period: float) -> None:

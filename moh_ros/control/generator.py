@@ -1,0 +1,166 @@
+"""Makes the commands: from where the controllers are, along a timeline, to a stop, and then to silence."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from moh_ros.control.following import JointWatchdog, Retreat
+from moh_ros.control.handover import Handover, is_gripping
+from moh_ros.control.limits import Limits
+from moh_ros.control.messages import ActionChunk
+from moh_ros.control.robot import Array, Robot
+from moh_ros.control.splice import splice
+from moh_ros.control.stream import PAUSED, CommandStream, StreamTiming
+from moh_ros.control.timeline import Timeline, first_timeline, home_timeline
+
+SETTLE = 0.25  # Seconds from the last moving command until the arm has come to rest too.
+
+# The (joints,) positions that the controllers say they hold, with NaN where one says nothing of the kind; None while
+# such a report is out of date.
+SetpointReader = Callable[[], Array | None]
+
+
+class CommandGenerator:
+    """Knows nothing of rollouts or faults. In a `dry_run` the arm is not expected to follow."""
+
+    def __init__(self, robot: Robot, dry_run: bool, read_setpoints: SetpointReader | None) -> None:
+        self.limits, self.timing, self._home_speed = Limits(robot), StreamTiming(robot), robot.safety.home_speed
+        self.watchdog, self.handover = JointWatchdog(robot, self.limits, self.timing.period), Handover(self.limits)
+        self.speed = 1.0  # In (0, 1]; may be set at any time.
+        self.scaling = 1.0  # The speed scaling of the slowest trajectory controller, in [0, 1]; likewise.
+        self.stream: CommandStream | None = None  # None while nothing is sent.
+        self.timeline: Timeline | None = None
+        self.resumed = np.zeros(len(robot.joint_names), bool)  # Where the stream began at what the controller held.
+        self.rested = 0  # Ticks.
+        unknown = np.full(len(robot.joint_names), np.nan)
+        self._dry_run, self._read_setpoints = dry_run, read_setpoints or (lambda: unknown)
+        self._retreat: Retreat | None = None
+        self._interrupted = self._must_retreat = False
+        self._lag = self._travel = np.zeros(len(unknown))
+
+    @property
+    def pace(self) -> float:
+        """Seconds of the timeline that pass in a second of the stream."""
+        return self.speed * self.watchdog.pace
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether the controllers have executed all that there is to do."""
+        stream = self.stream
+        return stream is None or (stream.at_rest and not stream.has_work(self.timeline or self._retreat))
+
+    @property
+    def has_settled(self) -> bool:
+        return self.rested * self.timing.period >= SETTLE
+
+    def check_ready(self) -> None:
+        """Raise why no commands could begin now."""
+        measured = self.watchdog.require_pose()
+        if self.stream is None and (reported := self._read_setpoints()) is not None:
+            self.handover.held(measured, reported)
+
+    def begin(self, now: float) -> bool:
+        """Once the commands rest, begin new ones at what the controllers hold, or else at the measured pose.
+
+        Returns whether they have begun, and raises if they cannot.
+        """
+        if not self.at_rest:
+            return False
+        self.release()
+        measured, reported = self.watchdog.require_pose(), self._read_setpoints()
+        if reported is None:
+            return False
+        held = self.handover.held(measured, reported)
+        self.resumed = np.isfinite(held)
+        position = np.where(self.resumed, held, measured)
+        self.stream, self.rested = CommandStream(self.limits, self.timing, position), 0
+        self.watchdog.restart(position, now)
+        self._travel = np.zeros(len(position))
+        return True
+
+    def release(self) -> None:
+        """Fall silent, so that teleoperation may take over."""
+        if self.stream is not None and not self._dry_run:
+            self.handover.remember(self.stream.position, self.watchdog.positions)
+        self.stream = self._retreat = None
+        self._interrupted = self._must_retreat = False
+
+    def go_to(self, pose: Mapping[str, float]) -> None:
+        """From a new stream's start, at home speed. A pose that moves the arm leaves a grip as it is."""
+        assert self.stream is not None
+        limits, position = self.limits, self.stream.origin
+        goal = np.array([pose.get(*joint) for joint in zip(limits.names, position, strict=True)])
+        if any(name in pose for name in np.array(limits.names)[~limits.grippers]):
+            goal = np.where(is_gripping(limits, position, self.watchdog.positions), position, goal)
+        self.timeline = home_timeline(limits, self.timing.period, position, goal, self._home_speed)
+
+    def note_request(self) -> None:
+        """The next chunk will be planned from about what is measured now."""
+        if self.stream is not None and not self._dry_run:
+            self._lag = np.nan_to_num(self.stream.position - self.watchdog.positions)
+
+    def follow(self, chunk: ActionChunk) -> Timeline | None:
+        """Go on along what is left of `chunk`, or raise why not. Returns the new timeline; None if nothing is left."""
+        assert self.stream is not None
+        limits, period, last, origin = self.limits, self.timing.period, self.timeline, self.stream.origin
+        actions, is_velocity = limits.validate(chunk)
+        position, velocity = last.motion() if last else (origin, np.zeros_like(origin))
+        executed = max(last.step - chunk.request.step, 0.0) if last else 0.0
+        spliced = splice(limits, actions, is_velocity, executed, position, velocity, self._lag, chunk.rate_hz)
+        if spliced is None:
+            return None
+        ahead, path = spliced
+        if last is None:
+            self.timeline = first_timeline(limits, period, ahead, path, chunk.rate_hz, self._home_speed)
+        else:
+            self.timeline = Timeline(limits, period, last.step + ahead, path, chunk.rate_hz, last.target)
+        self.watchdog.note_asked(self._travel)
+        self._travel, self.rested = np.where(is_velocity, 0.0, actions[-1] - actions[0]), 0
+        return self.timeline
+
+    def brake(self, stay_with_arm: bool) -> None:
+        """Drop the timeline. With `stay_with_arm`, the commands then return to an arm that has fallen behind them."""
+        self._must_retreat |= stay_with_arm and self.watchdog.fell_behind
+        self.timeline = None
+
+    def coast(self, sent: float) -> bool:
+        """Leave the trajectory controllers to run the stop after tick `sent`. Returns whether that is news."""
+        if self.stream is None or self._interrupted:
+            return False
+        self.stream.coast(sent)
+        self._interrupted = True
+        return True
+
+    def has_stalled(self, periods: int) -> bool:
+        """Whether the controllers have stopped a motion by themselves in the `periods` since the last tick."""
+        stream = self.stream
+        return periods >= self.timing.stall and stream is not None and not stream.at_rest and not stream.coasting
+
+    def advance(self, now: float, periods: int) -> tuple[Array | None, str]:
+        """The command (joints,) in force from now, or None for silence; and why the arm does not follow, if so."""
+        if (stream := self.stream) is None:
+            return None, ""
+        if self.has_stalled(periods):  # A forward controller has stood at its last command.
+            stream.hold(stream.position)
+        periods = periods if self.timing.look_ahead and not stream.at_rest else 1
+        stream.advance(self.timeline or self._retreat, self.pace, periods, self.scaling)
+        if stream.coasting and self.timeline is None:
+            self._cut_short(stream)
+        command = stream.position
+        reason = "" if self._dry_run else self.watchdog.check(command, now)
+        if self._interrupted and not stream.coasting:  # Only the controllers know exactly where their stop ended.
+            self.release()
+            return None, ""
+        if self._must_retreat and stream.at_rest:
+            self._must_retreat, self._retreat = False, self.watchdog.retreat(command, now)
+        self.rested = self.rested + 1 if self.at_rest else 0
+        return command, reason
+
+    def _cut_short(self, stream: CommandStream) -> None:
+        """The motion has been ended while a scaled controller still has some of it."""
+        if self.scaling < PAUSED:
+            reported, own = self._read_setpoints(), stream.position  # The controller knows better where it has paused.
+            stream.hold(own if reported is None else np.where(np.isnan(reported), own, reported))
+            self._retreat, self._must_retreat = None, False
+        elif self._retreat is None:
+            stream.cut(self.scaling)
