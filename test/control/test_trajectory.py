@@ -1,10 +1,14 @@
 """What the hardware gets, cycle by cycle, from stand-ins with the real controllers' flaws."""
 
+import os
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 from moh_ros.control.messages import State
 from moh_ros.control.robot import Robot, load_robot
+from moh_ros.errors import MohError
 
 CONTROLLERS = pytest.mark.parametrize("distribution", ["jazzy", "humble"])
 RATES = pytest.mark.parametrize("rate", [100, 500, 1000])
@@ -224,3 +228,46 @@ def test_a_forward_controller_at_its_own_rate_keeps_the_velocity_limit_through_a
         rig.run(0.4)
         rig.assert_limits(rig.cycles[first:])
     assert rig.executor.state is State.RUNNING and np.diff(rig.cycles, axis=0)[:, 0].min() > -1e-9
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MOH_STORMS", 6))))
+def test_the_hardware_gets_no_jump_whatever_happens(make_controller_rig, seed):
+    """Stalls, a blocked or slow arm and an inactive controller, between any calls. Once stopped, the arm stays."""
+    random = np.random.default_rng(seed)
+
+    def wander(rig, request):
+        stride = random.normal(0, 0.04, 8) * (np.arange(8) < 7)
+        return rig.executor.motion.limits.clip(rig.pose + np.outer(np.arange(1, random.integers(3, 14)), stride))
+
+    def restart_controller():
+        rig.controller.set_active(False)
+        rig.cycles.clear()  # That is an abrupt stop.
+        rig.run(random.uniform(0.15, 1))
+        rig.controller.set_active(True)
+
+    def stop():
+        executor.stop()
+        rig.run(1.5)
+        assert executor.motion.stream is None and np.ptp(rig.run(0.2), axis=0).max() == 0
+
+    rig = make_controller_rig(wander, 200, random.choice(["jazzy", "humble"]))
+    executor = rig.executor
+    events = [
+        *[executor.start] * 4,
+        *[lambda: setattr(rig, "hardware", lambda rig, command: command)] * 2,
+        executor.home,
+        stop,
+        restart_controller,
+        lambda: executor.fault("a camera"),
+        lambda: executor.discard(executor.rollout, "a new task"),
+        lambda: rig.wait(random.choice([0.04, 0.1, 0.7])),
+        lambda: setattr(executor.motion, "speed", random.choice([1, 0.3])),
+        lambda: setattr(rig, "hardware", lambda rig, command: rig.pose[:7]),
+        lambda: setattr(rig, "hardware", lambda rig, command: command.clip(rig.pose[:7] - 1e-3, rig.pose[:7] + 1e-3)),
+    ]
+    for _ in range(30):
+        with suppress(MohError):
+            random.choice(events)()
+        rig.run(random.uniform(0.03, 0.6))
+        rig.assert_limits()
+    assert executor.chunks

@@ -139,6 +139,9 @@ def test_new_processes_that_come_and_go_cause_no_fault(ros, make_bench):
     streamer = bench.spawn()
     bench.start()
     assert "/dev/shm/fast" not in Path(f"/proc/{streamer.pid}/maps").read_text().replace("fast_datasharing", "")
+    sockets = {path.readlink().name[8:-1] for path in Path(f"/proc/{streamer.pid}/fd").iterdir()}
+    bound = [line.split() for line in Path("/proc/net/udp").read_text().splitlines()[1:]]
+    assert {fields[1].partition(":")[0] for fields in bound if fields[9] in sockets} == {"0100007F"}  # 127.0.0.1
     script = (
         "import rclpy; from moh_ros.ros.remote import Remote; rclpy.init();"
         "assert Remote(rclpy.create_node('caller')).set('/moh_streamer', 'speed_scale', 0.9).successful"

@@ -6,8 +6,10 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
 from moh_ros.control.messages import State
+from moh_ros.control.robot import load_robot
 from moh_ros.ros import protocol
-from moh_ros.ros.node import LATCHED
+from moh_ros.ros.node import LATCHED, MohNode
+from moh_ros.ros.streamer.controller_check import make_check
 
 
 def test_a_dry_run_at_a_live_speed_sends_the_controllers_nothing(ros, make_bench):
@@ -82,6 +84,8 @@ def test_an_inactive_controller_is_found_before_the_start_and_one_that_returns_g
     bench = make_bench(output, distribution=distribution)
     manager = Manager(bench, distribution)
     manager.switch("hand", False)
+    check = make_check(ros.add(MohNode, "moh_doctor"), robot := load_robot(bench.file), robot.groups["hand"])
+    ros.until(lambda: check.poll().startswith("/hand is inactive"))
     bench.spawn()
     bench.refuses("/hand is inactive")
     manager.switch("hand", True)
