@@ -21,18 +21,19 @@ _STILL = 2e-4  # Of a joint's range.
 class BagReplay:
     """Observes every step as the policy would have, from the latest messages that the recorder had by then."""
 
-    def __init__(self, robot: Robot, layout: DataLayout, sink: FrameSink, task: str | None) -> None:
+    def __init__(
+        self, robot: Robot, layout: DataLayout, sink: FrameSink, task: str | None, from_streamer: bool
+    ) -> None:
         self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
         self.space = robot_space(robot, layout.embodiment)
         self._observer = Observer(robot, layout.cameras, recorded=True)
         self._period = round(1e9 / self.space.embodiment.rate_hz)
-        self._commands = {
-            recorded_topic(group): Commands(robot.controller_joints(group)) for group in robot.groups.values()
-        }
+        self._commands = {name: Commands(robot, group, from_streamer) for name, group in robot.groups.items()}
+        self._command_topics = dict.fromkeys(commands.topic for commands in self._commands.values())
         self._cameras: dict[str, list[str]] = {}
         for name, camera in self._observer.cameras.items():
             self._cameras.setdefault(camera.topic, []).append(name)
-        self.names = [*self._cameras, *robot.joint_states, *self._commands, TASK_TOPIC]
+        self.names = [*self._cameras, *robot.joint_states, *self._command_topics, TASK_TOPIC]
         self._seen: set[str] = set()
         self._joints_heard: set[str] = set()
         self._origin: int | None = None
@@ -50,8 +51,10 @@ class BagReplay:
         if name not in self._seen:
             self._check_type(name, entry)
             self._seen.add(name)
-        if name in self._commands:
-            self._commands[name].add(entry, self._clock_offset)
+        if name in self._command_topics:
+            for commands in self._commands.values():
+                if commands.topic == name:
+                    commands.add(entry, self._clock_offset)
             return
         message, now = entry.parse(), self._seconds(entry.time_ns)
         if name == TASK_TOPIC:
@@ -104,7 +107,7 @@ class BagReplay:
 
     def _check_type(self, name: str, entry: Entry) -> None:
         valid = IMAGE_TYPES if name in self._cameras else ("sensor_msgs/msg/JointState",)
-        if name not in (*self._commands, TASK_TOPIC) and entry.msgtype not in valid:
+        if name not in (*self._command_topics, TASK_TOPIC) and entry.msgtype not in valid:
             raise MohError(f"{entry.topic} has the type {entry.msgtype}; valid: {', '.join(valid)}")
 
     def _step(self, time: int) -> None:
@@ -125,14 +128,14 @@ class BagReplay:
         due, previous = np.concatenate([measured[1:], measured[-1:]]), measured.copy()
         spans, notes = [], []
         for name, group in self._robot.groups.items():
-            topic, columns = recorded_topic(group), self._robot.columns(group)
-            if not self._commands[topic]:
+            topic, columns = self._commands[name].topic, self._robot.columns(group)
+            if not self._commands[name]:
                 notes.append(
                     f"{name} takes its goals by an action and {topic} is absent: its measured position is used"
                 )
                 continue
             moments, index = np.unique([times, times + self._period], return_inverse=True)
-            positions, idle, span = self._commands[topic].sample(moments, measured[0, columns])
+            positions, idle, span = self._commands[name].sample(moments, measured[0, columns])
             at, after = index.reshape(2, -1)
             previous[:, columns], due[:, columns] = positions[at], positions[after]
             spans.append(span)

@@ -54,8 +54,8 @@ class BagSource:
 
     def read(self, layout: DataLayout, sink: FrameSink) -> Episode:
         robot, contents = self._robot(), read_contents(self.path)
-        replay = BagReplay(robot, layout, sink, self.task)
         rollout, convert = _scan(self.path, contents, robot)
+        replay = BagReplay(robot, layout, sink, self.task, rollout.says_what_was_sent)
         notes = list(self._check_rollout(contents, rollout, robot))
         names = {topic: name for name, topic in find_topics(contents.topics, replay.names).items()}
         for entry in read_bag(self.path, names):

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from moh_ros.control.robot import Group
+from moh_ros.control.robot import Group, Robot
+from moh_ros.data.bags.format import COMMAND_TOPIC
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.joints import stamp_ns
 from moh_ros.errors import MohError
 
-_TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
+_TRAJECTORY, _JOINT_STATE = "trajectory_msgs/msg/JointTrajectory", "sensor_msgs/msg/JointState"
 _POSITIONS = {  # The field that has them, by type.
     "std_msgs/msg/Float64MultiArray": "data",
     "std_msgs/msg/Float64": "data",
@@ -28,29 +29,38 @@ def recorded_topic(group: Group) -> str:
 
 
 class Commands:
-    """One group's commands. Times are nanoseconds on the bag's clock, and positions are in the robot's units."""
+    """One group's commands, as the streamer says it sent them, or else from the controller's own topic.
 
-    def __init__(self, joint_names: list[str]) -> None:
-        self._names = joint_names
+    Times are nanoseconds on the bag's clock, and positions are in the robot's units.
+    """
+
+    def __init__(self, robot: Robot, group: Group, from_streamer: bool) -> None:
+        self.topic = COMMAND_TOPIC if from_streamer else recorded_topic(group)
+        self._names = list(group.joints) if from_streamer else robot.controller_joints(group)
+        self._types = [_JOINT_STATE] if from_streamer else [_TRAJECTORY, *_POSITIONS]
         self._entries: list[Entry] = []
         self._clock_offsets: list[int] = []
 
     def add(self, entry: Entry, clock_offset_ns: int) -> None:
         """`clock_offset_ns` is how far the controller's clock is ahead of the bag's."""
-        if entry.msgtype not in (_TRAJECTORY, *_POSITIONS):
-            raise MohError(f"{entry.topic} has the type {entry.msgtype}; valid: {_TRAJECTORY}, {', '.join(_POSITIONS)}")
+        if entry.msgtype not in self._types:
+            raise MohError(f"{entry.topic} has the type {entry.msgtype}; valid: {', '.join(self._types)}")
         self._entries.append(entry)
         self._clock_offsets.append(clock_offset_ns)
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
+    @property
+    def received(self) -> np.ndarray:
+        return np.array([entry.time_ns for entry in self._entries])
+
     def sample(self, times: np.ndarray, initial: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
         """The (T, joints) positions in force at `times`, how long each had stood, and when commands began and ended.
 
         Before its first command, a controller holds the pose `initial`.
         """
-        received = np.array([entry.time_ns for entry in self._entries])
+        received = self.received
         latest = np.searchsorted(received, times, "right") - 1
         idle, span = np.abs(times - received[latest.clip(0)]), (int(received[0]), int(received[-1]))
         if self._entries[0].msgtype != _TRAJECTORY:
@@ -64,7 +74,12 @@ class Commands:
         return positions, idle, (span[0], max(span[1], int(knots[-1])))
 
     def _positions(self, entry: Entry) -> np.ndarray:
-        values = np.atleast_1d(getattr(entry.parse(), _POSITIONS[entry.msgtype])).astype(float)
+        message = entry.parse()
+        if entry.msgtype == _JOINT_STATE:
+            by_name = dict(zip(message.name, message.position, strict=False))
+            values = np.array([by_name[name] for name in self._names if name in by_name])
+        else:
+            values = np.atleast_1d(getattr(message, _POSITIONS[entry.msgtype])).astype(float)
         if len(values) != len(self._names):
             raise MohError(f"{entry.topic} has {len(values)} values for the joints {', '.join(self._names)}")
         return values

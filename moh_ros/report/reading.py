@@ -91,21 +91,22 @@ def read_run(bag: Path, robot: Robot | None = None) -> RecordedRun:
 
     notes = [f"Left out {count} of the messages on {topic}: {causes[topic]}." for topic, count in skipped.items()]
     expected = [*sensors, *((*_ABOUT_CHUNKS, topics.INFERENCE) if protocol.CHUNK in heard else ())]
-    if protocol.COMMAND in heard:
+    if motion.is_dry_run:
         notes.append("A dry run: the commands shown were not sent.")
-    else:
+    elif protocol.COMMAND not in heard:
         expected += [recorded_topic(group) for group in robot.groups.values()]
     if missing := [name for name in expected if name not in heard]:
         notes.append(f"The bag has no messages on {', '.join(missing)}.")
     if events.states and events.states[-1].subject in ("running", "waiting"):
         notes.append("The recording ends before the rollout does.")
     joints: list[JointHistory] = []
-    for group in robot.groups.values():
+    is_rollout = any(span.subject == "running" for span in events.states)
+    for group in robot.groups:
         try:
-            joints += motion.joints(group)
+            joints += motion.joints(group, is_rollout)
         except MohError as error:
             notes.append(f"Left out the commands: {shorten(error)}.")
-            joints += motion.joints(group, with_commands=False)
+            joints += motion.joints(group, is_rollout, with_commands=False)
     seconds = max((end - start) / 1e9, 1e-3)
     events.close(seconds)
     return RecordedRun(
@@ -124,9 +125,8 @@ def _handlers(
         yield camera.topic, thumbnails[name].add
     for topic in robot.joint_states:
         yield topic, partial(motion.add_state, topic)
-    for topic in map(recorded_topic, robot.groups.values()):
+    for topic in (protocol.COMMAND, *map(recorded_topic, robot.groups.values())):
         yield topic, partial(motion.add_command, topic)
-    yield protocol.COMMAND, motion.dry_run.add
     yield protocol.CHUNK, chunks.add_chunk
     yield topics.INFERENCE, chunks.add_inference
     yield topics.DISAGREEMENT, partial(chunks.add_array, "disagreement", 1)

@@ -20,7 +20,7 @@ REQUEST = "moh/request"  # std_msgs/Header, streamer to policy. Best effort, dep
 CHUNK = "moh/chunk"  # trajectory_msgs/JointTrajectory, policy to streamer. Latched, so discovery cannot lose one.
 HOLD = "moh/hold"  # diagnostic_msgs/DiagnosticStatus, policy to streamer. Reliable.
 STATUS = "moh/status"  # diagnostic_msgs/DiagnosticStatus, from the streamer at each change. Latched.
-COMMAND = "moh/command"  # sensor_msgs/JointState, from the streamer in a dry run: what it would have sent.
+COMMAND = "moh/command"  # sensor_msgs/JointState, from the streamer: the command in force, up to 100 times a second.
 EMERGENCY_STOP = "moh/emergency_stop"  # std_msgs/Bool, of any QoS; also a std_srvs/Trigger service.
 START, STOP, HOME, RESET = "moh/start", "moh/stop", "moh/home", "moh/reset"  # std_srvs/Trigger.
 

@@ -238,6 +238,32 @@ def rollout(*later):
 
 
 STOP = (2900, status("stopped"))
+LATE = status("waiting", "the command stream was 41 ms late")
+
+
+def requests(*speeds):
+    return {"moh/request": [(99 + n, messages.header(1, f"r/{n}/0.0/5.0/{speed}")) for n, speed in enumerate(speeds)]}
+
+
+def sent(ms):
+    message = messages.joint_state(EPOCH + ms * MS, ["grip", "b", "a"], [0.75, 0.5, ms / 1000 + 0.03])
+    message.header.frame_id = "sent"
+    return message
+
+
+def test_a_rollouts_labels_are_what_the_streamer_sent_and_a_demonstrations_are_not(make_robot, tmp_path):
+    topics = streams() | {"moh/command": [(ms, sent(ms)) for ms in range(0, 3000, 10)]}
+    demonstration, _ = read(BagSource(record(tmp_path / "demonstration", make_robot(), topics)))
+    assert demonstration.actions[15] == pytest.approx([1.6, 0, 1])
+    del topics["hand/commands"]
+    episode, _ = read(BagSource(record(tmp_path / "rollout", make_robot(), topics | rollout(STOP))))
+    assert episode.actions[15] == pytest.approx([1.63, 0, 0.75])
+
+
+def test_a_small_dip_and_a_short_late_pause_spoil_no_rollout_and_a_persons_label_stands(make_robot, episode_of):
+    topics = streams() | rollout((900, LATE), (1200, status("running")), STOP) | requests(1, 1, 0.9, 1, 1, 1)
+    topics["moh/outcome"] = [(2800, messages.text("success")), (2901, messages.text("not judged"))]
+    assert not episode_of(make_robot(), topics)[0].notes
 
 
 @pytest.mark.parametrize(
@@ -248,7 +274,9 @@ STOP = (2900, status("stopped"))
         (rollout((2900, status("emergency_stop"))), "emergency_stop"),
         (rollout((900, status("waiting", "too late")), (999, status("running")), STOP), r"a fault \(too late"),
         (rollout(STOP) | {"moh/command": [(9, joints(9))]}, "a dry run"),
-        (rollout(STOP) | {"moh/request": [(900, messages.header(1, "r/1/0.0/5.0/0.5"))]}, "speed_scale of 0.5"),
+        (rollout((900, LATE), (2000, status("running")), STOP), r"a fault \(the command stream"),
+        (rollout(STOP) | requests(*[1] * 20, 0.5), "slowed, down to a speed of 0.5"),
+        (rollout(STOP) | requests(1, 1, 0.95, 0.95), "slowed, down to a speed of 0.95"),
         (rollout(), "the recording ends before the rollout"),
         (rollout((2900, status("stopped", "shutting down"))), "cut short by the end of the launch"),
         (rollout((900, status("stopped")), (999, status("running", rollout="s")), STOP), "holds 2 rollouts"),

@@ -56,7 +56,17 @@ def test_a_dry_run_shows_what_would_have_been_sent(script):
     bag.drop("arm/commands")
     bag.add("moh/command", 0.5, messages.joint_state(0, ["a", "grip"], [3, 4]))
     run = read_run(bag.write())
-    assert run.joints[0].commanded.positions.tolist() == [3] and "dry run" in run.notes[0]
+    assert set(run.joints[0].commanded.positions) == {3} and "dry run" in run.notes[0]
+    assert np.isnan(run.joints[0].error)
+
+
+def test_a_rollout_shows_what_the_streamer_says_it_sent(rollout):
+    command = messages.joint_state(0, ["grip", "a"], [4, 3])
+    command.header.frame_id = "sent"
+    rollout.add("moh/command", 0.5, command)
+    run = read_run(rollout.write())
+    assert [set(joint.commanded.positions) for joint in run.joints] == [{3}, {4}]
+    assert run.joints[0].error > 1 and not any("dry run" in note for note in run.notes)
 
 
 def test_a_stock_recording_in_a_namespace_gives_the_same(rollout, tmp_path):

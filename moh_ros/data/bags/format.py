@@ -10,9 +10,11 @@ else:
 
 FORMAT = 1
 ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC = "moh/robot", "moh/task", "moh/info"
-STATUS_TOPIC, OUTCOME_TOPIC, DRY_RUN_TOPIC = "moh/status", "moh/outcome", "moh/command"
+STATUS_TOPIC, OUTCOME_TOPIC, COMMAND_TOPIC = "moh/status", "moh/outcome", "moh/command"
 REQUEST_TOPIC, CHUNK_TOPIC, HOLD_TOPIC = "moh/request", "moh/chunk", "moh/hold"
 LATCHED_TOPICS = (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC, STATUS_TOPIC, CHUNK_TOPIC)
+SENT = "sent"  # The `frame_id` on moh/command, except in a dry run.
+NOT_JUDGED = "not judged"  # On moh/outcome, besides success and failure.
 METADATA = "metadata.yaml"
 
 # Of MCAP.

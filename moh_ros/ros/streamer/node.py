@@ -59,7 +59,7 @@ class StreamerNode(MohNode):
         self._read_clock = (lambda: self.get_clock().now().nanoseconds) if self.uses_sim_time else monotonic_ns
         groups = [] if settings.dry_run else robot.groups.values()
         self._outputs = [OUTPUTS[group.output](self, control, group, self._read_clock) for group in groups]
-        self._shown = CommandTopic(self, control) if settings.dry_run else None
+        self._command_topic = CommandTopic(self, robot, settings.dry_run)
         self._peers, self._emergency = Peers(self, robot), EmergencyStop(self)
         self._autostart = settings.autostart
         self._ticked_at, self._repeat_at, self._exit_at, self._cycle_at = -inf, -inf, inf, 0.0
@@ -94,8 +94,7 @@ class StreamerNode(MohNode):
         if (command := control.tick(now, periods)) is not None and self._peers.arm is not None:
             for output in self._outputs:
                 output.send(command, self._cadence.tick_ns)
-            if self._shown:
-                self._shown.send(command)
+            self._command_topic.send(command)
         request = control.request
         if request and ((request.rollout, request.serial) != self._asked or now >= self._repeat_at):
             self._asked, self._repeat_at = (request.rollout, request.serial), now + 0.75 * protocol.REPEAT

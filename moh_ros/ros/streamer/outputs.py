@@ -2,6 +2,8 @@
 
 from array import array
 from collections.abc import Callable
+from itertools import cycle
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,9 @@ from std_msgs.msg import Float64MultiArray
 
 from moh_ros.control.executor import ChunkFollower
 from moh_ros.control.messages import State
-from moh_ros.control.robot import Array, Group
+from moh_ros.control.robot import Array, Group, Robot
 from moh_ros.control.stream import CommandStream
+from moh_ros.data.bags.format import SENT
 from moh_ros.ros import protocol
 from moh_ros.ros.graph import LINGERS, other_publishers
 from moh_ros.ros.interfaces import command_type
@@ -128,13 +131,16 @@ class Interbotix(ForwardPosition):
 
 
 class CommandTopic:
-    """`moh/command`, which shows what a dry run would have sent."""
+    """`moh/command`: the command in force on all controllers, or what a dry run would have sent."""
 
-    def __init__(self, node: MohNode, executor: ChunkFollower) -> None:
-        self._clock, self._message = node.get_clock(), JointState(name=list(executor.robot.joint_names))
+    def __init__(self, node: MohNode, robot: Robot, dry_run: bool) -> None:
+        self._clock, self._message = node.get_clock(), JointState(name=list(robot.joint_names))
+        self._message.header.frame_id = "dry_run" if dry_run else SENT
         self._publisher = node.create_publisher(JointState, protocol.COMMAND, 10)
+        self._turns = cycle(range(ceil(robot.control_rate_hz / 100)))  # At most 100 messages a second.
 
     def send(self, command: Array) -> None:
-        self._message.header.stamp = self._clock.now().to_msg()
-        self._message.position = array("d", command.tobytes())  # The one form that rclpy takes without checking each.
-        self._publisher.publish(self._message)
+        if next(self._turns) == 0:
+            self._message.header.stamp = self._clock.now().to_msg()
+            self._message.position = array("d", command.tobytes())  # rclpy checks each value of any other form.
+            self._publisher.publish(self._message)

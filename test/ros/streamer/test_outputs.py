@@ -20,6 +20,17 @@ def test_a_dry_run_at_a_live_speed_sends_the_controllers_nothing(ros, make_bench
     assert ros.set("/moh_streamer", "speed_scale", 0.5).successful
     ros.until(lambda: bench.answered and bench.answered.request.speed == 0.5 and shown and shown[-1].position[0] > 0.15)
     assert not bench.commands and not ros.probe.count_publishers("/arm/commands")
+    assert shown[-1].header.frame_id == "dry_run"
+
+
+def test_the_streamer_says_what_it_sent(ros, make_bench):
+    bench, shown = make_bench(), ros.collect(JointState, protocol.COMMAND)
+    bench.add()
+    bench.start()
+    assert bench.call(protocol.STOP).success
+    bench.falls_silent()
+    assert (shown[-1].header.frame_id, shown[-1].name) == ("sent", ["a", "b", "finger"])
+    assert [list(message.position[:2]) for message in shown[-40:]] == bench.commands[-40:]
 
 
 def test_a_remapped_topic_is_checked_and_commanded_at_its_new_controller(ros, make_bench):
