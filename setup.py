@@ -82,7 +82,7 @@ setup(
     entry_points={
         "console_scripts": [
             "moh = moh_ros.cli.main:main",
-            *(f"moh_{node} = moh_ros.ros.main:main" for node in ("policy", "streamer", "sim", "recorder")),
+            *(f"moh_{node} = moh_ros.ros.main:main" for node in ("policy", "streamer", "episodes", "sim", "recorder")),
         ]
     },
 )

@@ -2,13 +2,15 @@
 
     python benchmarks/soak.py DIR [--minutes 30] [--seed 0] [name:=value ...]
 
-It checks every command against the robot's limits, and at the end reads every bag in DIR. Nodes are killed only in
-the first third, so that each one's memory can be compared from then to the end. Status 1 means that a check failed.
+It checks every command against the robot's limits, counts the outcomes and the faults, each of which ends an
+episode, and at the end reads every bag in DIR. Nodes are killed only in the first third, so that each one's memory
+can be compared from then to the end. Status 1 means that a check failed.
 """
 
 import argparse
 import json
 import random
+import re
 import signal
 import sys
 import time
@@ -17,10 +19,12 @@ from pathlib import Path
 
 import numpy as np
 import rclpy
-from rclpy.node import Node
+from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.qos import QoSProfile
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Bool, Float64MultiArray, String
 
+from moh_ros.control.messages import State
 from moh_ros.control.robot import load_robot
 from moh_ros.data.bags.reader import read_bag
 from moh_ros.errors import MohError
@@ -29,10 +33,12 @@ from moh_ros.ros.bringup import launcher
 from moh_ros.ros.bringup.plan import plan
 from moh_ros.ros.graph import listens, simulator_alone
 from moh_ros.ros.main import use_transport_profile
+from moh_ros.ros.node import LATCHED_QUEUE, MohNode, take_all
 from moh_ros.ros.remote import Remote, keep_private
 from moh_ros.tasks import instructions
 
 MAX_GROWTH_MB = 10
+STALL_NS = 25_000_000  # A tick 30 ms after the last is a stall; its message may follow a little sooner.
 RETUNING = [
     ("moh_policy", "consensus.ratio", [0.5, 1, 1.1, 1.4, 3.0, -1.0]),
     ("moh_policy", "consensus.min_steps", [1, 3, 5, 8, 0]),
@@ -44,7 +50,7 @@ RETUNING = [
 
 class Soak(Remote):
     def __init__(self, words: list[str], seed: int) -> None:
-        super().__init__(Node("soak"), patience=180)
+        super().__init__(node := MohNode("soak"), patience=180)
         self.random, self.robot, self.counts = random.Random(seed), load_robot("sim"), Counter[str]()
         self.processes = {process.node: process for process in plan(words)}
         self.running = {name: launcher.start(process) for name, process in self.processes.items()}
@@ -53,7 +59,10 @@ class Soak(Remote):
         self.node.create_subscription(JointState, "joint_states", self.measure, 10_000)
         self.worst = dict.fromkeys(("position", "velocity", "acceleration", "jerk"), 0.0)
         self.limits = {kind: self.robot.limit(kind)[:7] for kind in ("min", "max", "velocity", "acceleration", "jerk")}
-        self.node.create_subscription(Float64MultiArray, "arm_controller/commands", self.check, 10_000)
+        self.state, self.faults, self.sent_ns, self.since_gap = State.STOPPED, Counter[str](), 0, 0
+        commands = node.mailbox(Float64MultiArray, "arm_controller/commands", QoSProfile(depth=10_000))
+        node.every(0.1, lambda: [self.check(message, info["source_timestamp"]) for message, info in take_all(commands)])
+        self.node.create_subscription(DiagnosticStatus, protocol.STATUS, self.note_status, LATCHED_QUEUE)
         self.node.create_subscription(String, topics.OUTCOME, lambda message: self.counts.update([message.data]), 10)
         self.button = self.node.create_publisher(Bool, protocol.EMERGENCY_STOP, 1)
         self.pusher = self.node.create_publisher(Float64MultiArray, topics.PUSH, 1)
@@ -62,19 +71,31 @@ class Soak(Remote):
     def measure(self, message: JointState) -> None:
         self.measured.append(tuple(np.clip(message.position[:7], self.limits["min"], self.limits["max"])))
 
-    def check(self, message: Float64MultiArray) -> None:
-        """Keeps the largest share of each limit that a command has used. From rest, the stream may begin anew where
-        the arm is."""
+    def note_status(self, message: DiagnosticStatus) -> None:
+        status = protocol.decode_status(message)
+        if status.state is State.FAULT and self.state is not State.FAULT:
+            self.faults[re.sub(r"\d+\.\d+", "N", status.reason)] += 1
+        self.state = status.state
+
+    def check(self, message: Float64MultiArray, sent_ns: int) -> None:
+        """Keeps the largest share of each limit that a command has used.
+
+        From rest, the stream may begin anew where the arm is. After a stall the hardware has stood, and the commands
+        go on from rest: around it, only their positions and velocities count.
+        """
         self.counts["commands"] += 1
+        self.since_gap, self.sent_ns = 0 if sent_ns - self.sent_ns > STALL_NS else self.since_gap + 1, sent_ns
         command = np.array(message.data)
         was_resting = len(self.recent) > 1 and np.array_equal(self.recent[-1], self.recent[-2])
         if was_resting and tuple(command) in self.measured and not np.array_equal(command, self.recent[-1]):
             self.counts["starts_from_the_measured_pose"] += 1
             self.recent.extend([command] * 3)
+        self.counts["stalls"] += not self.since_gap and len(self.recent) > 1 and not was_resting
         self.recent.append(command)
         low, high = self.limits["min"], self.limits["max"]
         shares = {"position": (2 * self.recent[-1] - low - high) / (high - low)}
-        for order, kind in enumerate(("velocity", "acceleration", "jerk")[: len(self.recent) - 1], start=1):
+        kinds = ("velocity", "acceleration", "jerk") if self.since_gap > 3 else ("velocity",)
+        for order, kind in enumerate(kinds[: len(self.recent) - 1], start=1):
             shares[kind] = (
                 np.diff(self.recent, order, axis=0)[-1] * self.robot.control_rate_hz**order / self.limits[kind]
             )
@@ -96,7 +117,7 @@ class Soak(Remote):
         self.running[name].kill()
         self.running[name].wait()
         self.running[name] = launcher.start(self.processes[name])
-        self.spin(25)  # DDS lists the dead node's services for 20 s.
+        self.spin(25)  # DDS lists the dead node for 20 s, and no rollout starts beside two policies.
 
     def spoil_frames(self) -> None:
         for _ in range(100):
@@ -118,6 +139,11 @@ class Soak(Remote):
             self.spin(0.5)
         self.call(protocol.RESET)
 
+    def restart(self) -> bool:
+        """A person's stop lasts until a start, which is refused while the arm is homing."""
+        self.spin(0.5)
+        return bool(simulator_alone(self.node, self.robot.joint_states)) and self.call(protocol.START).success
+
     def memory(self) -> dict[str, int]:
         """Each node's resident megabytes, without the shared segments, which fill as they are used."""
         status = {name: Path(f"/proc/{child.pid}/status").read_text() for name, child in self.running.items()}
@@ -135,12 +161,12 @@ class Soak(Remote):
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             self.spin(self.random.uniform(1, 7))
-            event = self.kill if kills and self.random.random() < 0.07 else self.random.choice(events)
+            is_kill = kills and (self.counts["kill"] < 2 or self.random.random() < 0.07)
+            event = self.kill if is_kill else self.random.choice(events)
             event()
             self.counts[event.__name__] += 1
             if event in (self.stop_and_start, self.emergency_stop):
-                self.spin(0.5)
-                self.until(lambda: simulator_alone(self.node, self.robot.joint_states) and self.call(protocol.START))
+                self.until(self.restart, "a start")
             if dead := [name for name, child in self.running.items() if child.poll() is not None]:
                 raise MohError(f"{', '.join(dead)} died")
 
@@ -169,7 +195,7 @@ def main() -> None:
     rclpy.shutdown()
     bags = [sum(1 for entry in read_bag(bag) if entry.parse()) for bag in options.folder.iterdir()]
     memory = {name: [before[name], after[name]] for name in before}
-    results = {"counts": soak.counts, "share_of_limits": soak.worst, "memory_mb": memory}
+    results = {"counts": soak.counts, "faults": soak.faults, "share_of_limits": soak.worst, "memory_mb": memory}
     print(json.dumps({**results, "bags": len(bags), "messages": sum(bags)}, indent=1))
     sys.exit(max(soak.worst.values()) > 1.001 or any(last - first > MAX_GROWTH_MB for first, last in memory.values()))
 

@@ -15,12 +15,12 @@ from rclpy.node import Node
 from std_msgs.msg import Float64MultiArray
 
 from moh_ros.control.robot import load_robot
+from moh_ros.data.bags.format import PRE_ROLL
 from moh_ros.errors import MohError
 from moh_ros.progress import track
 from moh_ros.ros import topics
 from moh_ros.ros.graph import simulator_alone
 from moh_ros.ros.main import use_transport_profile
-from moh_ros.ros.recorder.recording import PRE_ROLL
 from moh_ros.ros.remote import Remote
 from moh_ros.sim.disturbance import Disturbance, scatter_start
 from moh_ros.sim.expert import Expert

@@ -17,6 +17,7 @@ from moh_ros.ros.arguments import ARGUMENTS, LOST_RECORDING, ends_launch
 
 # Command-line arguments that `ros2 launch` reads itself.
 LAUNCH_OPTIONS = ("launch-prefix", "sigterm_timeout", "sigkill_timeout", "emulate_tty")
+PARAMETERS = ("home_pose", "camera_rate", "controllers")  # An include passes these on too.
 
 
 def on_exit(node: str, event: ProcessExited, context: LaunchContext) -> list[Action]:
@@ -38,9 +39,7 @@ def is_top_level(context: LaunchContext) -> bool:
 
 def nodes(context: LaunchContext) -> list[Action]:
     given = context.launch_configurations
-    names = [
-        name for name in given if name in (*ARGUMENTS, "home_pose", "camera_rate") or name.startswith("consensus.")
-    ]
+    names = [name for name in given if name in (*ARGUMENTS, *PARAMETERS) or name.startswith("consensus.")]
     words = [f"{name}:={given[name]}" for name in names]
     if is_top_level(context):  # Then every argument is meant for this file, and a mistyped one is refused.
         words += [word for word in context.argv if not word.startswith(LAUNCH_OPTIONS)]

@@ -6,6 +6,8 @@ from moh_ros.errors import MohError
 from moh_ros.resources import shipped
 from moh_ros.schema import read_yaml
 
+TIME_LIMIT = 20.0  # Seconds for one simulated episode.
+
 
 @cache
 def instructions() -> dict[str, str]:

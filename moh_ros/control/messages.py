@@ -36,6 +36,10 @@ class Status:
     reason: str = ""
     braking: bool = False
 
+    @property
+    def is_resting(self) -> bool:
+        return not (self.state.is_active or self.braking)
+
 
 @dataclass(frozen=True)
 class Request:

@@ -29,4 +29,4 @@ ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to 
 
 def ends_launch(node: str, status: int) -> bool:
     """Whether a node's exit ends the launch. If not, the other nodes stay up, and the streamer holds the arm."""
-    return node == "moh_sim" or status == REFUSED
+    return node in ("moh_sim", "moh_episodes") or status == REFUSED

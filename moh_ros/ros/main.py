@@ -17,6 +17,7 @@ from moh_ros.ros.arguments import REFUSED, SIGNALS
 NODES = {
     "moh_policy": ("policy", "PolicyNode"),
     "moh_streamer": ("streamer", "StreamerNode"),
+    "moh_episodes": ("episodes", "EpisodesNode"),
     "moh_sim": ("simulator", "SimNode"),
     "moh_recorder": ("recorder", "RecorderNode"),
 }

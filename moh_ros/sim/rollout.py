@@ -15,9 +15,8 @@ from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.deployment import Deployment
 from moh_ros.policy.runner import NonFiniteActionsError, PolicyRunner
 from moh_ros.sim.kinematics import JOINTS
-from moh_ros.sim.success import TIME_LIMIT
 from moh_ros.sim.world import TICK, World
-from moh_ros.tasks import instruction
+from moh_ros.tasks import TIME_LIMIT, instruction
 
 FRAME_TICKS = 5  # Between snapshots, and between looks at whether the task is done.
 _STILL = 0.002  # The share of its velocity limit under which a joint counts as standing.

@@ -9,7 +9,6 @@ import numpy as np
 from moh_ros.errors import UnknownNameError
 from moh_ros.tasks import task_key
 
-TIME_LIMIT = 20.0  # Seconds for one episode.
 DROPS = 20
 
 

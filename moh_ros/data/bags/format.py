@@ -15,6 +15,7 @@ REQUEST_TOPIC, CHUNK_TOPIC, HOLD_TOPIC = "moh/request", "moh/chunk", "moh/hold"
 LATCHED_TOPICS = (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC, STATUS_TOPIC, CHUNK_TOPIC)
 SENT = "sent"  # The `frame_id` on moh/command, except in a dry run.
 NOT_JUDGED = "not judged"  # On moh/outcome, besides success and failure.
+PRE_ROLL = 0.25  # Seconds before its start that a bag holds: the first chunk's inputs, and what overtook the status.
 METADATA = "metadata.yaml"
 
 # Of MCAP.

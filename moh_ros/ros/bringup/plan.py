@@ -12,6 +12,7 @@ from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.policy.deployment import Deployment
 from moh_ros.ros.arguments import ARGUMENTS
 from moh_ros.ros.bringup.params_file import read_params_file
+from moh_ros.ros.episodes.settings import EpisodeSettings
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.ros.recorder.settings import RecorderSettings
 from moh_ros.ros.settings import fields, parse
@@ -24,6 +25,7 @@ SETTINGS: dict[str, type[Record]] = {
     "moh_policy": PolicySettings,
     "moh_sim": SimSettings,
     "moh_streamer": StreamerSettings,
+    "moh_episodes": EpisodeSettings,
     "moh_recorder": RecorderSettings,
 }
 DEFAULTS = {name: default for name, (default, _) in ARGUMENTS.items() if default}
@@ -31,7 +33,7 @@ SHARED = ("robot", "role", "task", "record")  # A launch has one value of each, 
 ROLES = {
     "all": tuple(SETTINGS),
     "policy": ("moh_policy",),
-    "arm": ("moh_sim", "moh_streamer", "moh_recorder"),
+    "arm": ("moh_sim", "moh_streamer", "moh_episodes", "moh_recorder"),
     "teleop": ("moh_sim", "moh_recorder"),
 }
 SIMULATOR_ONLY = ("episodes", "seed", "viewer", "video", "camera_rate", "controllers")
@@ -62,9 +64,10 @@ def plan(words: Iterable[str]) -> list[Process]:
     processes = []
     for node in (node for node in ROLES[role] if wanted.get(node, True)):
         values = given | from_file[node] | explicit
-        parameters = {name: values[name] for name in fields(SETTINGS[node]) if name in values}
+        names = [name for name in fields(SETTINGS[node]) if robot.simulated or name not in SIMULATOR_ONLY]
+        parameters = {name: values[name] for name in names if name in values}
         if node == "moh_streamer" and robot.simulated:
-            parameters["autostart"] = False  # The simulator starts each episode once its table is laid.
+            parameters["autostart"] = False  # moh_episodes starts each one once its table is laid.
         settings = parse(SETTINGS[node], parameters, node)
         if isinstance(settings, PolicySettings):
             settings.check(Deployment(settings.robot, settings.model))

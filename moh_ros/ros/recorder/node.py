@@ -1,6 +1,7 @@
 """moh_recorder: one bag for each rollout or, in teleoperation, for each demonstration."""
 
 import json
+import math
 import time
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,7 @@ from moh_ros.ros.recorder.settings import RecorderSettings
 from moh_ros.tasks import instruction, require_task
 
 BRAKING = 3.0  # Seconds that an interrupted recorder waits for the rollout to end.
+OUTCOME_WAIT = 0.3  # Seconds that a bag stays open for the outcome, which may follow the rollout's end.
 DISCOVERY = 5.0  # Seconds that it waits for a silent sensor, which the model may not need, before it is ready.
 
 
@@ -68,7 +70,8 @@ class RecorderNode(MohNode):
         self._deadline: float | None = None
         self._unheard = {TASK_TOPIC, INFO_TOPIC, protocol.STATUS}
         self._ready_by: float | None = None
-        self._is_ready = False
+        self._is_ready = self._has_outcome = False
+        self._close_by = math.inf
         self.closing.callback(self._end_rollout)
         typestore()  # Slow the first time, so not at the start of a bag.
         for topic, message_type in recorded_topics(self._robot).items():
@@ -129,7 +132,18 @@ class RecorderNode(MohNode):
                 self._recording.open(self._robot.model_dump_json(), self._texts[TASK_TOPIC], info)
         if self._rollout:
             self._add(protocol.STATUS, DiagnosticStatus, data)
-        if self._rollout and not status.state.in_rollout and not status.braking:
+            if not status.state.in_rollout and not status.braking:
+                self._close_by = min(self._close_by, time.monotonic() + OUTCOME_WAIT)
+                self._close_if_due()
+
+    def _on_outcome(self, data: bytes) -> None:
+        if self._rollout:  # One that comes between two bags is not the next one's.
+            self._add(topics.OUTCOME, String, data)
+            self._has_outcome = True
+            self._close_if_due()
+
+    def _close_if_due(self) -> None:
+        if time.monotonic() > self._close_by or (self._has_outcome and self._close_by < math.inf):
             self._end_rollout()
             self._require_folder()
 
@@ -151,7 +165,7 @@ class RecorderNode(MohNode):
         if silent:
             self.get_logger().warning(f"nothing comes on {silent}, so the bags will lack it")
         self._is_ready = True
-        self.create_subscription(String, topics.OUTCOME, partial(self._add, topics.OUTCOME, String), 10, raw=True)
+        self.create_subscription(String, topics.OUTCOME, self._on_outcome, 10, raw=True)
 
     def _silent_sensors(self) -> str:
         sensors = [*(camera.topic for camera in self._robot.cameras.values()), *self._robot.joint_states]
@@ -159,13 +173,14 @@ class RecorderNode(MohNode):
         return ", ".join(self.resolve_topic_name(topic) for topic in sensors if self._heard.get(topic, since) <= since)
 
     def _watch_streamer(self) -> None:
+        self._close_if_due()
         if not self.count_publishers(self.resolve_topic_name(protocol.STATUS)):
             self._end_rollout()
         if self._deadline and (not self._rollout or time.monotonic() > self._deadline):
             self.finish()
 
     def _end_rollout(self) -> None:
-        self._rollout = ""
+        self._rollout, self._has_outcome, self._close_by = "", False, math.inf
         if self._recording.bag:
             try:
                 self._close()

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from moh_ros.data.bags.format import PRE_ROLL
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
 from moh_ros.ros.recorder.folder import make_folder, new_bag_path
 
-PRE_ROLL = 0.25  # Seconds before its start that a bag holds: the first chunk's inputs, and what overtook the status.
 MAX_BACKLOG = 2**30  # Bytes.
 
 _log = logging.getLogger(__name__)

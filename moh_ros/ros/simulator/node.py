@@ -7,30 +7,28 @@ from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
+from diagnostic_msgs.msg import DiagnosticStatus
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image, JointState
-from std_msgs.msg import Float64MultiArray, Header
+from std_msgs.msg import Float64MultiArray, Header, String
 
 from moh_ros.control.robot import Group, Robot, load_robot
+from moh_ros.data.bags.format import TASK_TOPIC
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.ros import topics
+from moh_ros.ros import protocol, topics
 from moh_ros.ros.arguments import REFUSED
 from moh_ros.ros.graph import real_arm
-from moh_ros.ros.node import OK, WARN, Health, MohNode
+from moh_ros.ros.node import LATCHED, LATCHED_QUEUE, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.simulator.endpoints import ControllerEndpoints
-from moh_ros.ros.simulator.episodes import Episodes
+from moh_ros.ros.simulator.scene import FPS, Scene
 from moh_ros.ros.simulator.settings import SimSettings
 from moh_ros.sim.controller import SimController
-from moh_ros.sim.disturbance import scatter_start
 from moh_ros.sim.kinematics import JOINTS
-from moh_ros.sim.success import TASKS, simulated_task
 from moh_ros.sim.world import CAMERAS, TICK, World
-from moh_ros.tasks import task_key
 
 DISCOVERY = 1.0  # Seconds of listening for another arm, before anything is published.
 MAX_CATCH_UP = 0.1  # Seconds. After a longer stall, the rest is dropped.
-INTERRUPTED = 130
 
 
 class SimNode(MohNode):
@@ -55,37 +53,38 @@ class SimNode(MohNode):
         self._joint_states = [self.create_publisher(JointState, topic, 10) for topic in robot.joint_states]
         self._cameras = {name: self.create_publisher(Image, camera.topic, 2) for name, camera in robot.cameras.items()}
         self.create_subscription(Float64MultiArray, topics.PUSH, self._on_push, 1)
-        self._episodes, self._demonstrations = None, 0
-        if settings.role == "teleop":
-            self.offer(topics.SIM_RESET, self._next_demonstration)
-            self.offer(topics.SIM_SUCCEEDED, self._judge)
-            self._next_demonstration()
-        else:
-            self._episodes = Episodes(self, world, settings, robot.poses["home"])
+        self._scene = scene = Scene(world, settings)
+        self._lay()
+        self.offer(topics.SIM_RESET, self._lay)
+        self.offer(topics.SIM_SUCCEEDED, scene.judge)
+        self.offer(topics.SIM_FILM, scene.end_film)
+        self.create_subscription(String, TASK_TOPIC, lambda message: setattr(scene, "task", message.data), LATCHED)
+        self.create_subscription(
+            DiagnosticStatus,
+            protocol.STATUS,
+            lambda status: scene.set_status(protocol.decode_status(status)),
+            LATCHED_QUEUE,
+        )
+        if settings.video:
+            self.every(1 / FPS, scene.shoot)
         self.every(TICK, self._tick)
         self.now_and_then(self._keep_guard)
 
     def health(self) -> Health:
-        values: dict[str, object] = {"rejected_commands": self._rejections}
-        if self._episodes:
-            values |= {"episodes": self._episodes.played, "successes": self._episodes.successes}
-        rejection, self._rejection = self._rejection, ""
+        rejection, self._rejection, values = self._rejection, "", {"rejected_commands": self._rejections}
         if rejection:
             return Health(WARN, f"rejected a command: {rejection}", values)
-        return Health(OK, self._episodes.activity if self._episodes else "teleoperation", values)
+        return Health(OK, "teleoperation" if self._settings.role == "teleop" else "running", values)
 
     def interrupt(self) -> None:
         """Stay for as long as the streamer may need to brake the arm."""
-        episodes, deadline = self._episodes, time.monotonic() + 2
-        if episodes is None:
-            return self.finish()
-        episodes.timer.cancel()
+        deadline = time.monotonic() + 2
 
         def leave() -> None:
-            if episodes.is_resting() or time.monotonic() > deadline:
-                self.finish(INTERRUPTED if self._settings.episodes else 0)
+            if self._scene.status.is_resting or time.monotonic() > deadline:
+                self.finish()
 
-        self.now_and_then(leave)
+        self.every(0.05, leave)
 
     def _guard(self, own_publishers: int) -> None:
         names = map(self.resolve_topic_name, self._robot.joint_states)
@@ -156,23 +155,13 @@ class SimNode(MohNode):
         if self._settings.viewer:
             self._world.show()
 
-    def _next_demonstration(self) -> str:
-        """Lay the table anew and put the arm near home. The answer is the layout's number under the seed."""
-        self._world.reset(self._layout_task(), self._settings.seed, self._demonstrations, demonstration=True)
-        scatter_start(self._world)
-        for endpoints, columns in self._controllers:
-            endpoints.controller.hold(self._world.commanded[columns])
-        self._push, self._demonstrations = np.zeros(len(JOINTS)), self._demonstrations + 1
-        return str(self._demonstrations - 1)
-
-    def _layout_task(self) -> str:
-        return task_key(self._settings.task) if task_key(self._settings.task) in TASKS else TASKS[0]
-
-    def _judge(self) -> str:
-        task = simulated_task(self._settings.task)
-        if not self._world.succeeded():
-            raise MohError(f"{task} is not done")
-        return f"{task} is done"
+    def _lay(self) -> str:
+        layout = self._scene.lay()
+        if self._settings.role == "teleop":  # The arm has been moved.
+            for endpoints, columns in self._controllers:
+                endpoints.controller.hold(self._world.commanded[columns])
+            self._push = np.zeros(len(JOINTS))
+        return layout
 
 
 def _check(settings: SimSettings, robot: Robot) -> None:
@@ -183,8 +172,6 @@ def _check(settings: SimSettings, robot: Robot) -> None:
         raise MohError(f"robot {robot.name}: the simulator has raw cameras, forward_position and joint_trajectory")
     if unknown := set(robot.cameras) - set(CAMERAS):
         raise UnknownNameError("simulated camera", min(unknown), CAMERAS)
-    if settings.episodes:
-        simulated_task(settings.task)
     if settings.video:
         video = Path(settings.video).expanduser()
         if video.suffix not in (".mp4", ".gif"):

@@ -22,11 +22,11 @@ def planned(bundle, tmp_path):
 @pytest.mark.parametrize(
     ("text", "nodes"),
     [
-        ("", "policy sim streamer"),
-        ("record:=bags", "policy sim streamer recorder"),
-        ("robot:=REAL", "policy streamer"),
+        ("", "policy sim streamer episodes"),
+        ("record:=bags", "policy sim streamer episodes recorder"),
+        ("robot:=REAL", "policy streamer episodes"),
         ("role:=policy record:=bags", "policy"),
-        ("role:=arm robot:=REAL record:=bags model:=on_the_other_host", "streamer recorder"),
+        ("role:=arm robot:=REAL record:=bags model:=on_the_other_host", "streamer episodes recorder"),
         ("role:=teleop record:=bags", "sim recorder"),
     ],
 )
@@ -105,10 +105,11 @@ def test_an_argument_wins_over_a_named_section_and_that_over_a_wildcard(with_fil
 
 
 def test_a_file_chooses_the_robot_and_the_simulators_section_never_starts_hardware(with_file):
-    text = section("moh_streamer", "robot: REAL") + section("moh_sim", "autostart: true, seed: 1")
+    text = section("moh_streamer", "robot: REAL") + section("moh_episodes", "autostart: true, episodes: 1")
     nodes = with_file(text, "task:=pour_milk")
-    assert list(nodes) == ["policy", "streamer"] and nodes["policy"]["robot"] == nodes["streamer"]["robot"]
-    assert "autostart" not in nodes["streamer"]
+    assert list(nodes) == ["policy", "streamer", "episodes"]
+    assert nodes["policy"]["robot"] == nodes["streamer"]["robot"]
+    assert "autostart" not in nodes["streamer"] and "episodes" not in nodes["episodes"]
     assert "sim" in with_file(text, "task:=pour_milk", "robot:=sim")
 
 

@@ -7,10 +7,7 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from moh_ros.errors import MohError
 from moh_ros.ros import topics
-from moh_ros.ros.policy.node import PolicyNode
-from moh_ros.ros.simulator import episodes
 from moh_ros.ros.simulator.node import SimNode
-from moh_ros.ros.streamer.node import StreamerNode
 from moh_ros.sim.kinematics import HOME, JOINTS
 
 
@@ -36,25 +33,10 @@ def test_it_runs_by_itself_and_obeys_either_controller(ros):
     assert ros.call(topics.SIM_RESET).message == "1"
 
 
-def test_failed_episodes_end_with_status_one_and_a_stop_by_the_user_lasts(ros, bundle, monkeypatch):
-    monkeypatch.setattr(episodes, "TIME_LIMIT", 1.5)
-    ros.add(PolicyNode, parameters={"model": bundle, "backend": "torch", "task": "pour_milk"})
-    sim = ros.add(SimNode, parameters={"task": "pour_milk", "episodes": 2})
-    ros.add(StreamerNode)
-    ros.until(lambda: "moh_streamer" in ros.health and ros.health["moh_streamer"].message.startswith("running"))
-    assert ros.call("moh/stop").success
-    ros.spin(1.6)
-    assert ros.says("moh_sim", "episode 1, stopped")["episodes"] == "0"
-    ros.until(lambda: ros.call("moh/start").success)
-    ros.until(sim.finished.done)
-    assert sim.finished.result() == 1 and sim.health().values["episodes"] == 2
-
-
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
         ({"robot": "fr3"}, "simulated: true"),
-        ({"task": "juggle", "episodes": 1}, "valid: pour_milk"),
         ({"video": "a.avi"}, r"valid: \.mp4"),
         ({"video": "old.mp4"}, "never overwritten"),
     ],

@@ -1,0 +1,1 @@
+"""moh_episodes: one episode after another, on hardware and in the simulator alike."""
