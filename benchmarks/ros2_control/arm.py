@@ -194,7 +194,7 @@ def _description(shared: Path) -> str:
 def _controllers(setup: Setup, file: Path) -> dict[str, Any]:
     """With stock settings. The manager's own limiter is off, or it would hide what the controllers give."""
     interfaces = {"command_interfaces": ["position"], "state_interfaces": ["position", "velocity"]}
-    shared = interfaces | {"interface_name": "position"} | json.loads(os.environ.get("MOH_CONTROLLER_SETTINGS", "{}"))
+    shared = interfaces | {"interface_name": "position"}
     gripper = {"joints": ["gripper"], **shared} if setup.gripper in list(TYPES)[:2] else {"joint": "gripper"}
     types = {
         "arm_controller": setup.plugin or TYPES[setup.output],

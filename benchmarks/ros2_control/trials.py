@@ -24,12 +24,16 @@ import numpy as np
 import rclpy
 from arm import HOME, SIM, Arm, Setup, end
 from builtin_interfaces.msg import Duration
+from control_msgs.action import FollowJointTrajectory
+from control_msgs.msg import JointTrajectoryControllerState
 from rclpy.action import ActionClient
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
 from std_msgs.msg import Bool, Header
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from moh_ros.control.messages import ActionChunk, State
+from moh_ros.data.joints import stamp_ns
 from moh_ros.ros import protocol
 from moh_ros.ros.bringup.launcher import ros_arguments
 from moh_ros.ros.node import LATCHED, LATEST
@@ -40,8 +44,11 @@ VELOCITY, ACCELERATION = 1.1, 1.5
 
 
 def over_limits(arm: Arm, since: int) -> Row:
+    return judge(*arm.commands(since))
+
+
+def judge(seconds: np.ndarray, commands: np.ndarray) -> Row:
     """The 99th percentile is over the cycles in which the arm moves."""
-    seconds, commands = arm.commands(since)
     velocities = np.diff(commands, axis=0) / np.diff(seconds)[:, None]
     accelerations = np.diff(velocities, axis=0) / (seconds[2:] - seconds[:-2])[:, None] * 2
     velocity = (np.abs(velocities) / SIM.limit("velocity")[:7]).max(axis=1)
@@ -124,12 +131,18 @@ def pauses(arm: Arm) -> int:
 def pour(arm: Arm, count: int = 3) -> Iterator[Row]:
     launch(arm)
     since, poured = arm.cycle, 0
+    states, kind = list[bytes](), JointTrajectoryControllerState
+    arm.node.create_subscription(kind, "arm_controller/controller_state", states.append, 1000, raw=True)
     for layout in range(1, count + 1):
         begin_episode(arm, layout)
         poured += play(arm, lambda: arm.shared["succeeded"])
         arm.call(protocol.STOP)
         arm.comes_to_rest()
-    row = over_limits(arm, since)
+    row, told = over_limits(arm, since), [deserialize_message(data, kind) for data in states]
+    if len(told) > (arm.cycle - since) / 2:  # Hardware cannot see the instant for which a command was worked out.
+        seconds = np.array([stamp_ns(state) - stamp_ns(told[0]) for state in told]) / 1e9
+        own = judge(seconds, np.array([state.output.positions for state in told]))
+        row["p99_acceleration_by_its_stamps"] = own["p99_acceleration"]
     yield row | {"poured": f"{poured} of {count}", "pauses": pauses(arm), "ok": row["ok"] and poured >= 0.95 * count}
 
 
@@ -170,6 +183,30 @@ def calls(arm: Arm, count: int = 200) -> Iterator[Row]:
         play(arm, lambda process=process: process.poll() is not None)
         end(arm.processes.pop())
     yield over_limits(arm, since) | {"calls": count, "pauses": pauses(arm), "ok": not faults(arm)}
+
+
+def floor(arm: Arm) -> Iterator[Row]:
+    """No streamer: one trajectory, at 1.5 rad/s and at most a tenth of the acceleration limit. The rest is jitter."""
+    if arm.setup.output != "joint_trajectory":
+        return
+    publisher, since = arm.node.create_publisher(JointTrajectory, "arm_controller/joint_trajectory", 1), arm.cycle
+    arm.until(publisher.get_subscription_count)
+    arm.spin(0.5)
+    message, first = JointTrajectory(joint_names=SIM.joint_names[:7]), np.eye(7)[0]
+    for seconds, position, velocity in (
+        (1, 0.75, 1.5),
+        (2, 2.25, 1.5),
+        (3, 3, 0),
+        (4, 2.25, -1.5),
+        (5, 0.75, -1.5),
+        (6, 0, 0),
+    ):
+        point = JointTrajectoryPoint(positions=HOME[:7] + position * first, velocities=velocity * first)
+        point.time_from_start.sec = seconds
+        message.points.append(point)
+    publisher.publish(message)
+    arm.spin(6.5)
+    yield over_limits(arm, since) | {"ok": True}
 
 
 def stop(arm: Arm) -> Iterator[Row]:
@@ -264,8 +301,6 @@ def scaling(arm: Arm) -> Iterator[Row]:
 
 
 def goal(arm: Arm) -> Iterator[Row]:
-    from control_msgs.action import FollowJointTrajectory
-
     if arm.setup.output != "joint_trajectory":
         return
     sweeper = Sweeper(arm)
@@ -310,7 +345,8 @@ def emergency(arm: Arm, count: int = 100) -> Iterator[Row]:
 
 QUIET: dict[str, Any] = {"stdout": subprocess.DEVNULL, "timeout": 30, "check": True}
 TRIALS = {
-    trial.__name__: trial for trial in (pour, stop, cost, deactivate, freeze, scaling, goal, calls, emergency, grip)
+    trial.__name__: trial
+    for trial in (pour, floor, stop, cost, deactivate, freeze, scaling, goal, calls, emergency, grip)
 }
 
 

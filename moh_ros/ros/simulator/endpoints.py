@@ -49,7 +49,7 @@ class ControllerEndpoints:
             state.header.stamp = Time(sec=now_ns // 10**9, nanosec=now_ns % 10**9)
             state.reference.time_from_start = Duration(sec=seconds, nanosec=nanoseconds)
             state.reference.positions, state.output.positions = controller.reference[0].tolist(), command.tolist()
-            if hasattr(state, "speed_scaling_factor"):
+            if controller.distribution == "jazzy" and hasattr(state, "speed_scaling_factor"):
                 state.speed_scaling_factor = controller.scaling
             self._states.publish(state)
         return command

@@ -14,9 +14,10 @@ from moh_ros.ros.streamer.queries import Query
 
 GRASP_EPSILON = "default_grasp_epsilon.outer"  # The Franka Hand's.
 UR_SCALING = "speed_scaling_interface_name"  # Of UR's scaled controller.
+OWN_SCALING = "speed_scaling.initial_scaling_factor"  # Of a stock controller that has speed scaling.
 PARAMETERS = {
     "forward_position": ("joints",),
-    "joint_trajectory": ("joints", "allow_trajectory_replacement", "interpolation_method", UR_SCALING),
+    "joint_trajectory": ("joints", "allow_trajectory_replacement", "interpolation_method", UR_SCALING, OWN_SCALING),
 }
 BYSTANDERS = ("recorder", "rosbag2", "_ros2cli", "foxglove", "rosbridge", "_NODE_NAME_UNKNOWN_")
 REFRESH = 10  # Polls from one reading of a controller's settings to the next.

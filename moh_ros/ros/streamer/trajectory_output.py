@@ -21,7 +21,7 @@ from moh_ros.errors import MohError
 from moh_ros.ros.interfaces import interface
 from moh_ros.ros.joint_feed import Arrival
 from moh_ros.ros.node import LATEST, age_ns, take_all
-from moh_ros.ros.streamer.controller_check import UR_SCALING
+from moh_ros.ros.streamer.controller_check import OWN_SCALING, UR_SCALING
 from moh_ros.ros.streamer.outputs import TopicOutput
 
 UR_SLIDER = "speed_scaling_state_broadcaster/speed_scaling"  # std_msgs/Float64, in percent, beside the controller.
@@ -71,7 +71,7 @@ class Trajectory(TopicOutput):
 
         self._action = f"{controller}/follow_joint_trajectory"
         self._goal_ids: set[bytes] = set()
-        self._has_goal = self._has_overridden = False
+        self._has_goal = self._has_overridden = self._has_scaling = False
         status = f"{self._action}/_action/status"
         node.create_subscription(GoalStatusArray, status, self._on_goals, qos_profile_action_status_default)
         self._cancel: Any = node.create_client(CancelGoal, f"{self._action}/_action/cancel_goal")
@@ -145,7 +145,10 @@ class Trajectory(TopicOutput):
         elapsed = reference.time_from_start.sec + reference.time_from_start.nanosec / 1e9
         arrival_ns = self._read_clock() - age * (not self._node.uses_sim_time)
         self._feed.report = ControllerReport(arrival_ns, setpoint, elapsed)
-        self._factor = getattr(state, "speed_scaling_factor", 1.0)
+        # A controller without speed scaling leaves the field at zero, if its messages have it at all.
+        factor = getattr(state, "speed_scaling_factor", 0.0)
+        self._has_scaling |= factor > 0 or self._check.parameters.get(OWN_SCALING) is not None
+        self._factor = factor if self._has_scaling else 1.0
         self._note_stamp(stamp_ns(state), age)
 
     def _on_goals(self, message: GoalStatusArray) -> None:

@@ -31,7 +31,7 @@ def test_an_encoded_spline_reads_back_whole(names):
 
 
 def test_the_hardware_gets_no_reversal_and_keeps_its_limits_through_freezes_and_a_kill(ros, make_bench):
-    bench = make_bench("joint_trajectory")
+    bench = make_bench("joint_trajectory", distribution="humble")
     streamer = bench.spawn()
     bench.start()
     for seconds in (0.05, 0.15, 0.4):
