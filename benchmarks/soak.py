@@ -61,7 +61,9 @@ class Soak(Remote):
         self.limits = {kind: self.robot.limit(kind)[:7] for kind in ("min", "max", "velocity", "acceleration", "jerk")}
         self.state, self.faults, self.sent_ns, self.since_gap = State.STOPPED, Counter[str](), 0, 0
         commands = node.mailbox(Float64MultiArray, "arm_controller/commands", QoSProfile(depth=10_000))
-        node.every(0.1, lambda: [self.check(message, info["source_timestamp"]) for message, info in take_all(commands)])
+        node.create_steady_timer(
+            0.1, lambda: [self.check(message, info["source_timestamp"]) for message, info in take_all(commands)]
+        )
         self.node.create_subscription(DiagnosticStatus, protocol.STATUS, self.note_status, LATCHED_QUEUE)
         self.node.create_subscription(String, topics.OUTCOME, lambda message: self.counts.update([message.data]), 10)
         self.button = self.node.create_publisher(Bool, protocol.EMERGENCY_STOP, 1)

@@ -55,8 +55,8 @@ class Arm(MohNode):
             follow = self._follower(robot.columns(group))  # With the QoS of ros2_control's controllers.
             self.create_subscription(Float64MultiArray, group.command_topic, follow, qos_profile_system_default)
         self.create_subscription(DiagnosticArray, topics.INFERENCE, self._note, 100)
-        self.every(1 / joint_rate, lambda: self._send(self._joints, self._state))
-        self.every(1 / FRAME_RATE, lambda: [self._send(camera, self._image) for camera in self._cameras])
+        self.create_steady_timer(1 / joint_rate, lambda: self._send(self._joints, self._state))
+        self.create_steady_timer(1 / FRAME_RATE, lambda: [self._send(camera, self._image) for camera in self._cameras])
 
     def _follower(self, columns: slice) -> Callable[[Float64MultiArray], None]:
         return lambda message: self._state.position.__setitem__(columns, message.data)
@@ -74,7 +74,9 @@ class BareTimer(MohNode):
         super().__init__("bare_timer")
         self.log: list[tuple[float, float]] = []
         publisher, message = self.create_publisher(Float64MultiArray, "bare", 10), Float64MultiArray(data=[0.0] * 7)
-        self.every(1 / rate, lambda: (publisher.publish(message), self.log.append((time.time(), time.process_time()))))
+        self.create_steady_timer(
+            1 / rate, lambda: (publisher.publish(message), self.log.append((time.time(), time.process_time())))
+        )
 
 
 class TimedStreamer(StreamerNode):
@@ -84,7 +86,7 @@ class TimedStreamer(StreamerNode):
         self._seconds, self._began = seconds, None
         send_to_arm = self._outputs[0].send
         self._outputs[0].send = lambda *command: (send_to_arm(*command), self._note_tick())
-        self.now_and_then(self._keep_time)
+        self.add_periodic_check(self._keep_time)
 
     def _note_tick(self) -> None:
         if self._began:
@@ -96,9 +98,9 @@ class TimedStreamer(StreamerNode):
         super()._on_chunk(message)
 
     def _keep_time(self) -> None:
-        if self._control.faults:
-            raise SystemExit(self._control.reason)
-        if not self._began and self._control.chunks >= WARM_UP_CHUNKS:
+        if self._follower.faults:
+            raise SystemExit(self._follower.reason)
+        if not self._began and self._follower.chunks >= WARM_UP_CHUNKS:
             self._began = (time.monotonic(), time.process_time())
         if self._began and (elapsed := time.monotonic() - self._began[0]) > self._seconds:
             self.log["cpu"] = (time.process_time() - self._began[1]) / elapsed

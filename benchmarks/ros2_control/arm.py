@@ -63,8 +63,8 @@ class WorldNode(MohNode):
         self._cameras = {name: self.create_publisher(Image, camera.topic, 2) for name, camera in SIM.cameras.items()}
         self._world.render()
         self._due = time.monotonic()
-        self.every(0.005, self._step)
-        self.every(1 / 30, self._film)
+        self.create_steady_timer(0.005, self._step)
+        self.create_steady_timer(1 / 30, self._film)
 
     def _step(self) -> None:
         shared, world = self._shared, self._world

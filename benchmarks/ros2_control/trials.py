@@ -129,21 +129,26 @@ def pauses(arm: Arm) -> int:
 
 
 def pour(arm: Arm, count: int = 3) -> Iterator[Row]:
+    """The figures are those of the worst pour."""
     launch(arm)
-    since, poured = arm.cycle, 0
-    states, kind = list[bytes](), JointTrajectoryControllerState
+    states, kind, rows, poured = list[bytes](), JointTrajectoryControllerState, list[Row](), 0
     arm.node.create_subscription(kind, "arm_controller/controller_state", states.append, 1000, raw=True)
     for layout in range(1, count + 1):
         begin_episode(arm, layout)
+        since, first = arm.cycle, len(states)
         poured += play(arm, lambda: arm.shared["succeeded"])
         arm.call(protocol.STOP)
         arm.comes_to_rest()
-    row, told = over_limits(arm, since), [deserialize_message(data, kind) for data in states]
-    if len(told) > (arm.cycle - since) / 2:  # Hardware cannot see the instant for which a command was worked out.
-        seconds = np.array([stamp_ns(state) - stamp_ns(told[0]) for state in told]) / 1e9
-        own = judge(seconds, np.array([state.output.positions for state in told]))
-        row["p99_acceleration_by_its_stamps"] = own["p99_acceleration"]
-    yield row | {"poured": f"{poured} of {count}", "pauses": pauses(arm), "ok": row["ok"] and poured >= 0.95 * count}
+        rows.append(over_limits(arm, since))
+        if len(states) - first > 0.9 * (arm.cycle - since):  # Hardware cannot see the instant that a command is for.
+            told = [deserialize_message(data, kind) for data in states[first:]]
+            seconds = np.array([stamp_ns(state) - stamp_ns(told[0]) for state in told]) / 1e9
+            own = judge(seconds, np.array([state.output.positions for state in told]))
+            rows[-1]["p99_acceleration_by_its_stamps"] = own["p99_acceleration"]
+        states.clear()
+    worst = {key: max(row.get(key, 0) for row in rows) for key in rows[0]}
+    is_right = all(row["ok"] for row in rows) and poured >= 0.95 * count
+    yield worst | {"poured": f"{poured} of {count}", "pauses": pauses(arm), "ok": is_right}
 
 
 def grip(arm: Arm, count: int = 10) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""What the executor and a policy tell each other."""
+"""What the chunk follower and a policy tell each other."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -45,7 +45,7 @@ class Status:
 class Request:
     """Asks for a chunk. The policy returns the one that was current when it observed, unchanged.
 
-    `rollout` and `serial` name the request. `step` counts executed steps, `stamp` is in seconds on the executor's
+    `rollout` and `serial` name the request. `step` counts executed steps, `stamp` is in seconds on the follower's
     clock, and `speed` is the speed scale, by which measured velocities are slower than the model expects.
     """
 

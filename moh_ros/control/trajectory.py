@@ -77,14 +77,14 @@ class TrajectoryFeed:
 
     def __init__(
         self,
-        executor: ChunkFollower,
+        follower: ChunkFollower,
         group: Group,
         prepare: Callable[[Spline], Callable[[], None]],
         read_clock: Callable[[], int],
     ) -> None:
-        self._executor, self._name, self._columns = executor, group.controller, executor.robot.columns(group)
+        self._follower, self._name, self._columns = follower, group.controller, follower.robot.columns(group)
         self._prepare, self._read_clock = prepare, read_clock
-        self._tolerance = AT_REST * executor.motion.limits.span[self._columns]
+        self._tolerance = AT_REST * follower.motion.limits.span[self._columns]
         self.clock = ControllerClock()
         self.report: ControllerReport | None = None  # The latest, if the controller publishes its state.
         self.scaling = 1.0
@@ -100,7 +100,7 @@ class TrajectoryFeed:
 
     def send(self, tick_ns: int) -> None:
         """Call it after each tick that gave a command, with the time at which that tick was due."""
-        executor, stream = self._executor, self._executor.motion.stream
+        follower, stream = self._follower, self._follower.motion.stream
         if stream is None:
             return
         if stream is not self._stream or stream.coasting:
@@ -108,19 +108,19 @@ class TrajectoryFeed:
         if stream is not self._stream:
             self._stream, self._revision = stream, 0
         if jump := self.clock.follow(tick_ns, stream.at_rest):
-            executor.fault(f"the clock of {self._name} has moved by {jump:.3f} s; a simulator's needs use_sim_time")
-            executor.interrupt("", self._sent)
+            follower.fault(f"the clock of {self._name} has moved by {jump:.3f} s; a simulator's needs use_sim_time")
+            follower.interrupt("", self._sent)
         elif not stream.coasting and (reason := self._find_trouble(stream)):
             self._misses += 1
             if self._misses >= MISSES:
-                executor.fault(reason)
-            executor.interrupt(reason, self._sent)
+                follower.fault(reason)
+            follower.interrupt(reason, self._sent)
         elif self._is_due(stream):
             self._transmit(stream, tick_ns)
 
     def _is_due(self, stream: CommandStream) -> bool:
         if stream.coasting:  # One that is not scaled itself, such as a gripper's, is kept in step with the arm's.
-            return stream.revision != self._revision or self.scaling == 1 > self._executor.motion.scaling
+            return stream.revision != self._revision or self.scaling == 1 > self._follower.motion.scaling
         return stream.head - stream.head % stream.timing.stride != self._sent
 
     def _transmit(self, stream: CommandStream, tick_ns: int) -> None:
@@ -129,7 +129,7 @@ class TrajectoryFeed:
         deadline_ns = tick_ns + ((timing.stall - behind) * timing.period - TRANSPORT) * 1e9
         # As late as possible: a message that comes once the last one's stop has begun is a jump.
         if not stream.at_rest and not stream.coasting and self._read_clock() > min(self._deadline_ns, deadline_ns):
-            self._executor.interrupt("the command stream was late", min(self._sent, stream.head - timing.stride))
+            self._follower.interrupt("the command stream was late", min(self._sent, stream.head - timing.stride))
             return
         publish()
         self._revision = stream.revision
@@ -155,7 +155,7 @@ class TrajectoryFeed:
     def _spline(self, stream: CommandStream, now_ns: int) -> Spline:
         begin, commands = stream.points()
         commands = commands[:, self._columns]
-        period_ns = stream.timing.period * 1e9 * max(self.scaling, PAUSED) / max(self._executor.motion.scaling, PAUSED)
+        period_ns = stream.timing.period * 1e9 * max(self.scaling, PAUSED) / max(self._follower.motion.scaling, PAUSED)
         spacing_ns = round(period_ns * stream.timing.stride)
         slopes = np.diff(commands, axis=0)
         positions = commands[1:-1] + (slopes[1:] - slopes[:-1]) / 6

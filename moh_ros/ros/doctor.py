@@ -42,12 +42,12 @@ class Doctor(MohNode):
         self._deployment, self._robot = deployment, deployment.robot
         self._observer = Observer(self._robot, deployment.cameras)
         self._inputs = SensorSubscriptions(self, self._robot, self._observer, lambda: None)
-        self.now_and_then(self._inputs.refresh)
+        self.add_periodic_check(self._inputs.refresh)
         self._joint_topics = {topic: TopicStatistics() for topic in self._robot.joint_states}
         for topic, arrivals in self._joint_topics.items():
             self.create_subscription(JointState, topic, arrivals.add, qos_profile_sensor_data)
         self._checks = {name: make_check(self, self._robot, group) for name, group in self._robot.groups.items()}
-        self.now_and_then(lambda: [check.poll() for check in self._checks.values()])
+        self.add_periodic_check(lambda: [check.poll() for check in self._checks.values()])
         self._pictures: list[np.ndarray] = []
         self._listened = time.monotonic()
 
@@ -176,7 +176,7 @@ class Doctor(MohNode):
         try:
             state = self._deployment.space.state(self._observer.observe(self._listened).joints)
         except InputError as error:
-            yield Finding("error", "state", f"the model would get no input: {error}", "mend the findings above")
+            yield Finding("error", "state", f"the model would get no input: {error}", "fix the findings above")
             return
         manifest = self._deployment.manifest
         rows = zip(

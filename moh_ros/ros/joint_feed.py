@@ -37,7 +37,7 @@ class WireLayout(NamedTuple):
 
 
 class JointReader:
-    """A driver repeats its names, and rclpy takes longer to unpack them than the executor takes for a tick.
+    """A driver repeats its names, and rclpy takes longer to unpack them than the streamer takes for a tick.
 
     So rclpy reads only the first message of each layout, and the later ones give their numbers from the same places.
     """

@@ -76,9 +76,9 @@ class MohNode(Node):
         self.closing = ExitStack()  # What to release when the node is destroyed.
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._chores: list[Callable[[], object]] = []
-        self.every(0.5, self.publish_health)
-        self.every(0.25, lambda: [chore() for chore in self._chores])
+        self._periodic_checks: list[Callable[[], object]] = []
+        self.create_steady_timer(0.5, self.publish_health)
+        self.create_steady_timer(0.25, lambda: [check() for check in self._periodic_checks])
 
     # rclpy would add handlers that log each QoS mismatch. Where it matters we subscribe both ways, so they mislead,
     # and Humble's executor goes through all of them for every message.
@@ -90,15 +90,15 @@ class MohNode(Node):
         quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
         return super().create_subscription(*arguments, **{"event_callbacks": quiet, **options})
 
-    def every(self, seconds: float, callback: Callable[[], object]) -> Timer:
+    def create_steady_timer(self, seconds: float, callback: Callable[[], object]) -> Timer:
         """A timer that keeps running while simulated time is zero, paused or jumping."""
         call: Any = partial(callback)
         call.__signature__ = Signature()  # rclpy inspects it at every call.
         return self.create_timer(seconds, call, clock=self._steady_clock)
 
-    def now_and_then(self, chore: Callable[[], object]) -> None:
-        """Call `chore` four times a second, from a timer that all chores share."""
-        self._chores.append(chore)
+    def add_periodic_check(self, check: Callable[[], object]) -> None:
+        """Call `check` four times a second, from a timer that all checks share."""
+        self._periodic_checks.append(check)
 
     def mailbox(self, message_type: type, topic: str, qos: QoSProfile, raw: bool = False) -> Subscription:
         """A subscription that wakes no executor. Its messages wait for `take_all`."""
@@ -109,7 +109,7 @@ class MohNode(Node):
         """Those that an executor serves."""
         return (subscription for subscription in super().subscriptions if subscription.callback is not _no_callback)
 
-    def offer(self, service: str, act: Callable[[], str]) -> None:
+    def create_trigger_service(self, service: str, act: Callable[[], str]) -> None:
         """A `Trigger` service that answers with the text that `act` returns, or fails with its `MohError`."""
 
         def answer(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:

@@ -1,4 +1,4 @@
-"""One episode in closed loop: a policy drives the simulated arm through the executor that the streamer runs."""
+"""One episode in closed loop: a policy drives the simulated arm through the chunk follower that the streamer runs."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -50,30 +50,30 @@ class Rollout:
 
     def run(self, world: World, filming: bool = False) -> Outcome:
         """Attempt the task of a world that has just been reset, until it is done, the time is up, or a fault."""
-        executor, outcome = ChunkFollower(self._robot), Outcome()
+        follower, outcome = ChunkFollower(self._robot), Outcome()
         observer = Observer(self._robot, self.deployment.cameras)
         still = _STILL * TICK * self._robot.limit("velocity")
-        executor.measure(world.positions)
-        executor.start()
+        follower.measure(world.positions)
+        follower.start()
         answer: ActionChunk | None = None
         due = 0
         for tick in range(round(TIME_LIMIT / TICK)):
             now = tick * TICK
-            executor.measure(world.positions)
-            if (command := executor.tick(now)) is not None:
-                outcome.still_seconds += TICK * bool(executor.chunks and (abs(command - world.commanded) < still).all())
+            follower.measure(world.positions)
+            if (command := follower.tick(now)) is not None:
+                outcome.still_seconds += TICK * bool(follower.chunks and (abs(command - world.commanded) < still).all())
                 world.command(command)
-            if answer is None and (request := executor.request):
+            if answer is None and (request := follower.request):
                 try:
                     answer, due = self._infer(world, observer, request), tick + self._latency_ticks
                     outcome.chunk_steps.append(len(answer.values))
                 except (InputError, NonFiniteActionsError) as error:
-                    executor.hold(request.rollout, str(error), now)
+                    follower.hold(request.rollout, str(error), now)
             if answer is not None and tick >= due:
-                executor.submit(answer, now)
+                follower.submit(answer, now)
                 answer = None
-            if executor.faults:
-                outcome.fault = executor.reason
+            if follower.faults:
+                outcome.fault = follower.reason
                 break
             world.step()
             if (tick + 1) % FRAME_TICKS == 0:

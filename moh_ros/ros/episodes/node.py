@@ -40,7 +40,7 @@ class EpisodesNode(MohNode):
         self._commands = self.mailbox(JointState, protocol.COMMAND, LATEST)
         self.create_subscription(String, TASK_TOPIC, lambda message: loop.set_task(message.data), LATCHED)
         self.create_subscription(DiagnosticStatus, protocol.STATUS, self._on_status, LATCHED_QUEUE)
-        self.every(PERIOD, loop.advance)
+        self.create_steady_timer(PERIOD, loop.advance)
 
     def _on_status(self, message: DiagnosticStatus) -> None:
         self._loop.set_status(protocol.decode_status(message))

@@ -74,7 +74,7 @@ class PolicyNode(MohNode):
         if settings.consensus.min_horizons is None:
             self._settings.set("consensus.min_horizons", default_min_horizons(self._policy.horizons))
         self._requests: Any = None
-        self.every(0.05, self._check_sensors)
+        self.create_steady_timer(0.05, self._check_sensors)
         self.get_logger().info(f"{settings.model} is ready on {self._policy.backend_name}")
 
     def health(self) -> Health:

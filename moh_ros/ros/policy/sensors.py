@@ -14,8 +14,8 @@ from moh_ros.control.robot import Camera, Robot
 from moh_ros.data.joints import stamp_ns
 from moh_ros.data.observation import Observer
 from moh_ros.resources import shipped
+from moh_ros.ros.adaptive_qos import AdaptiveQosSubscription
 from moh_ros.ros.joint_feed import JointFeed
-from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import MohNode
 
 TOLERATED_LOSS = 0.1
@@ -76,7 +76,7 @@ class SensorSubscriptions:
         self._feed = JointFeed(node, robot, observer.joints)
         self.cameras = {name: TopicStatistics() for name in observer.cameras}
         for name, camera in observer.cameras.items():
-            MatchingSubscription(node, image_type(camera), camera.topic, partial(self._add_image, name))
+            AdaptiveQosSubscription(node, image_type(camera), camera.topic, partial(self._add_image, name))
 
     def refresh(self) -> float:
         """Returns the time, on the observer's clock."""

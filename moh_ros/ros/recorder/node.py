@@ -21,9 +21,9 @@ from moh_ros.data.commands import recorded_topic
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
+from moh_ros.ros.adaptive_qos import AdaptiveQosSubscription
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.interfaces import command_type
-from moh_ros.ros.matching import MatchingSubscription
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.sensors import image_type
@@ -76,17 +76,17 @@ class RecorderNode(MohNode):
         typestore()  # Slow the first time, so not at the start of a bag.
         for topic, message_type in recorded_topics(self._robot).items():
             depth = 10 if "Image" in message_type.__name__ else 200
-            MatchingSubscription(self, message_type, topic, partial(self._add, topic, message_type), depth, raw=True)
+            AdaptiveQosSubscription(self, message_type, topic, partial(self._add, topic, message_type), depth, raw=True)
         if settings.role == "teleop":
-            self.offer(topics.RECORD_START, self._start_demonstration)
-            self.offer(topics.RECORD_STOP, self._close)
-            self.offer(topics.RECORD_DISCARD, self._discard)
+            self.create_trigger_service(topics.RECORD_START, self._start_demonstration)
+            self.create_trigger_service(topics.RECORD_STOP, self._close)
+            self.create_trigger_service(topics.RECORD_DISCARD, self._discard)
         else:
             for topic in self._texts:
                 self.create_subscription(String, topic, partial(self._on_text, topic), LATCHED, raw=True)
             self.create_subscription(DiagnosticStatus, protocol.STATUS, self._on_status, LATCHED_QUEUE, raw=True)
-            self.every(0.1, self._watch_streamer)
-            self.now_and_then(self._announce_readiness)
+            self.create_steady_timer(0.1, self._watch_streamer)
+            self.add_periodic_check(self._announce_readiness)
 
     def health(self) -> Health:
         recording = self._recording

@@ -55,9 +55,9 @@ class SimNode(MohNode):
         self.create_subscription(Float64MultiArray, topics.PUSH, self._on_push, 1)
         self._scene = scene = Scene(world, settings)
         self._lay()
-        self.offer(topics.SIM_RESET, self._lay)
-        self.offer(topics.SIM_SUCCEEDED, scene.judge)
-        self.offer(topics.SIM_FILM, scene.end_film)
+        self.create_trigger_service(topics.SIM_RESET, self._lay)
+        self.create_trigger_service(topics.SIM_SUCCEEDED, scene.judge)
+        self.create_trigger_service(topics.SIM_FILM, scene.end_film)
         self.create_subscription(String, TASK_TOPIC, lambda message: setattr(scene, "task", message.data), LATCHED)
         self.create_subscription(
             DiagnosticStatus,
@@ -66,9 +66,9 @@ class SimNode(MohNode):
             LATCHED_QUEUE,
         )
         if settings.video:
-            self.every(1 / FPS, scene.shoot)
-        self.every(TICK, self._tick)
-        self.now_and_then(self._keep_guard)
+            self.create_steady_timer(1 / FPS, scene.shoot)
+        self.create_steady_timer(TICK, self._tick)
+        self.add_periodic_check(self._keep_guard)
 
     def health(self) -> Health:
         rejection, self._rejection, values = self._rejection, "", {"rejected_commands": self._rejections}
@@ -84,7 +84,7 @@ class SimNode(MohNode):
             if self._scene.status.is_resting or time.monotonic() > deadline:
                 self.finish()
 
-        self.every(0.05, leave)
+        self.create_steady_timer(0.05, leave)
 
     def _guard(self, own_publishers: int) -> None:
         names = map(self.resolve_topic_name, self._robot.joint_states)

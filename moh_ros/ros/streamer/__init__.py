@@ -1,1 +1,1 @@
-"""moh_streamer, and what stands between the executor and the controllers."""
+"""moh_streamer, and what stands between the chunk follower and the controllers."""

@@ -36,9 +36,9 @@ class GripperAction(Output):
             self._goals.forget()
 
     def _send(self, command: Array, tick_ns: int) -> None:
-        if self._executor.state not in (State.RUNNING, State.HOMING):
+        if self._follower.state not in (State.RUNNING, State.HOMING):
             return
-        measured = self._executor.motion.watchdog.positions[self._columns]
+        measured = self._follower.motion.watchdog.positions[self._columns]
         if (position := self._goals.update(command[0], measured[0], tick_ns / 1e9)) is not None:
             self._serial += 1
             answer = self._client.send_goal_async(self._make_goal(float(position)))
@@ -47,7 +47,7 @@ class GripperAction(Output):
     def _make_goal(self, position: float) -> Any:
         goal, effort = self._action.Goal(), self._group.max_effort
         if self._is_parallel:
-            goal.command.name = self._executor.robot.controller_joints(self._group)
+            goal.command.name = self._follower.robot.controller_joints(self._group)
             goal.command.position, goal.command.effort = [position], [effort] if effort else []
         else:
             goal.command.position, goal.command.max_effort = position, effort
@@ -60,7 +60,7 @@ class GripperAction(Output):
         else:
             self._finish(serial)
             self._goals.forget()
-            self._executor.fault(f"{self._check.topic} rejected a goal; is the gripper's controller active?")
+            self._follower.fault(f"{self._check.topic} rejected a goal; is the gripper's controller active?")
 
     def _finish(self, serial: int) -> None:
         self._goals.finished |= serial == self._serial

@@ -1,4 +1,4 @@
-"""moh_streamer: drives the executor at the control rate. It loads no model and sees no image."""
+"""moh_streamer: drives the chunk follower at the control rate. It loads no model and sees no image."""
 
 from collections.abc import Callable
 from functools import partial
@@ -50,15 +50,15 @@ class StreamerNode(MohNode):
         self._settings = Parameters(self, StreamerSettings, self._retune)
         settings = self._settings.value
         self._robot = robot = load_robot(settings.robot)
-        self._control = control = ChunkFollower(
+        self._follower = follower = ChunkFollower(
             robot, settings.dry_run, None if settings.dry_run else self._read_setpoints
         )
         self._retune(settings)
-        self._joints, self._cadence = JointStates(robot.joint_names), Cadence(control.period)
+        self._joints, self._cadence = JointStates(robot.joint_names), Cadence(follower.period)
         self._feed = JointFeed(self, robot, self._joints)
         self._read_clock = (lambda: self.get_clock().now().nanoseconds) if self.uses_sim_time else monotonic_ns
         groups = [] if settings.dry_run else robot.groups.values()
-        self._outputs = [OUTPUTS[group.output](self, control, group, self._read_clock) for group in groups]
+        self._outputs = [OUTPUTS[group.output](self, follower, group, self._read_clock) for group in groups]
         self._command_topic = CommandTopic(self, robot, settings.dry_run)
         self._peers, self._emergency = Peers(self, robot), EmergencyStop(self)
         self._autostart = settings.autostart
@@ -71,41 +71,43 @@ class StreamerNode(MohNode):
         self.create_subscription(JointTrajectory, protocol.CHUNK, self._on_chunk, LATCHED)
         self.create_subscription(DiagnosticStatus, protocol.HOLD, self._on_hold, 10)
         services: dict[str, Callable[[], None]] = {
-            protocol.START: partial(self._move, control.start),
-            protocol.HOME: partial(self._move, lambda: control.home(self._settings.value.home_pose)),
-            protocol.STOP: control.stop,
+            protocol.START: partial(self._move, follower.start),
+            protocol.HOME: partial(self._move, lambda: follower.home(self._settings.value.home_pose)),
+            protocol.STOP: follower.stop,
             protocol.EMERGENCY_STOP: self._latch,
             protocol.RESET: self._reset,
         }
         for name, act in services.items():
-            self.offer(name, partial(self._obey, act))
-        self._timer = (self.create_timer if self.uses_sim_time else self.every)(control.period, self._tick)
-        self.now_and_then(self._supervise)
+            self.create_trigger_service(name, partial(self._handle_service, act))
+        self._timer = (self.create_timer if self.uses_sim_time else self.create_steady_timer)(
+            follower.period, self._tick
+        )
+        self.add_periodic_check(self._supervise)
         self._inspect()
-        self._told = control.status
-        self._status.publish(protocol.encode_status(self._told))
+        self._published = follower.status
+        self._status.publish(protocol.encode_status(self._published))
 
     def _tick(self) -> None:
-        control, now = self._control, monotonic()
+        follower, now = self._follower, monotonic()
         self._ticked_at = now
         if not (periods := self._cadence.advance(self._read_clock())):
             return
         self._measure(now)
-        if (command := control.tick(now, periods)) is not None and self._peers.arm is not None:
+        if (command := follower.tick(now, periods)) is not None and self._peers.arm is not None:
             for output in self._outputs:
                 output.send(command, self._cadence.tick_ns)
             self._command_topic.send(command)
-        request = control.request
+        request = follower.request
         if request and ((request.rollout, request.serial) != self._asked or now >= self._repeat_at):
             self._asked, self._repeat_at = (request.rollout, request.serial), now + 0.75 * protocol.REPEAT
             self._requests.publish(protocol.encode_request(request, self.get_clock().now().to_msg()))
         # A reason that counts seconds changes with every tick, so a new reason alone waits for the supervision.
-        if control.state is not self._told.state or control.braking != self._told.braking:
-            self._tell()
+        if follower.state is not self._published.state or follower.braking != self._published.braking:
+            self._publish_status()
 
     def _measure(self, now: float) -> None:
         """Whatever stands between the arm and a command makes its state unusable, and so is a fault like any other."""
-        control, timeout = self._control, self._robot.timeouts.joint_states
+        follower, timeout = self._follower, self._robot.timeouts.joint_states
         if self._emergency.poll():
             self._latch()
         arrivals = self._feed.refresh(now)
@@ -113,13 +115,13 @@ class StreamerNode(MohNode):
             if self._robot.joint_names[0].removeprefix(arrival.prefix) in arrival.names:
                 self._cycle_at = now - arrival.age_ns / 1e9
         reasons = [output.listen(arrivals) for output in self._outputs]
-        control.motion.scaling = min([output.scaling for output in self._outputs], default=1.0)
+        follower.motion.scaling = min([output.scaling for output in self._outputs], default=1.0)
         fault = self._peers.conflict or self._peers.mismatch or self._joints.fault(now, timeout)
         if self.uses_sim_time and now - self._ticked_at > timeout:
             fault = "use_sim_time is set, but /clock does not advance"
-            control.fault(fault)
+            follower.fault(fault)
         fault = fault or next(filter(None, reasons), "")
-        control.measure(self._joints.positions, fault, self._joints.age(now), self._joints.velocities)
+        follower.measure(self._joints.positions, fault, self._joints.age(now), self._joints.velocities)
 
     def _read_setpoints(self) -> Array | None:
         setpoints = [output.read_setpoint() for output in self._outputs]
@@ -131,7 +133,7 @@ class StreamerNode(MohNode):
         self._peers.inspect()
         if self._peers.arm is not None and self._emergency.restore(self._peers.arm):
             self._latch("emergency stop, latched before this streamer started")
-        if self._control.state is State.EMERGENCY_STOP:
+        if self._follower.state is State.EMERGENCY_STOP:
             self._emergency.save()
         for output in self._outputs:
             output.inspect()
@@ -143,13 +145,13 @@ class StreamerNode(MohNode):
         self._inspect()
         if self._autostart and self._has_peers():
             try:
-                self._move(partial(self._control.start, wait_for_policy=True))
+                self._move(partial(self._follower.start, wait_for_policy=True))
                 self._autostart = False
             except MohError as error:
                 self.get_logger().warning(f"autostart waits: {error}", skip_first=True, throttle_duration_sec=3.0)
-        if now > self._exit_at + EXIT_TIMEOUT or (now > self._exit_at and self._control.motion.at_rest):
+        if now > self._exit_at + EXIT_TIMEOUT or (now > self._exit_at and self._follower.motion.at_rest):
             self.finish()
-        self._tell()
+        self._publish_status()
 
     def _has_peers(self) -> bool:
         is_recorded = not self._settings.value.record or recorder_is_ready(self)
@@ -157,92 +159,92 @@ class StreamerNode(MohNode):
 
     def _on_chunk(self, message: JointTrajectory) -> None:
         try:
-            self._control.submit(protocol.decode_chunk(message), monotonic())
+            self._follower.submit(protocol.decode_chunk(message), monotonic())
         except MohError as error:
-            if message.header.frame_id.startswith(f"{self._control.rollout}/"):
-                self._control.fault(str(error))
+            if message.header.frame_id.startswith(f"{self._follower.rollout}/"):
+                self._follower.fault(str(error))
 
     def _on_hold(self, message: DiagnosticStatus) -> None:
         hold = protocol.decode_hold(message)
         if hold.is_fault:
-            self._control.hold(hold.rollout, hold.reason, monotonic())
+            self._follower.hold(hold.rollout, hold.reason, monotonic())
         else:
-            self._control.discard(hold.rollout, hold.reason)
+            self._follower.discard(hold.rollout, hold.reason)
 
-    def _obey(self, act: Callable[[], None]) -> str:
+    def _handle_service(self, act: Callable[[], None]) -> str:
         act()
         self._autostart = False
-        self._tell()
-        return self._control.state.value
+        self._publish_status()
+        return self._follower.state.value
 
     def _move(self, begin: Callable[[], None]) -> None:
         if self._exit_at < inf:
             raise MohError("the streamer is shutting down")
         self._inspect()
         begin()
-        if self._control.motion.stream is None and not self.uses_sim_time:
+        if self._follower.motion.stream is None and not self.uses_sim_time:
             # Ticks at the edge of a forward controller's cycle would reach it now twice, and now not at all.
-            period = self._control.period
+            period = self._follower.period
             sleep((self._cycle_at + PHASE * period - monotonic()) % period)
             self._timer.reset()
             self._cadence.restart()
 
     def _latch(self, reason: str = "emergency stop") -> None:
         self._autostart = False
-        if self._control.state is not State.EMERGENCY_STOP:
-            self._control.emergency_stop(reason)
+        if self._follower.state is not State.EMERGENCY_STOP:
+            self._follower.emergency_stop(reason)
         self._emergency.save()
 
     def _reset(self) -> None:
         self._inspect()
         self._emergency.release()
-        self._control.reset()
+        self._follower.reset()
 
     def _retune(self, settings: StreamerSettings) -> None:
         if settings.home_pose not in ("home", *self._robot.poses):
             raise UnknownNameError("home_pose", settings.home_pose, self._robot.poses)
-        self._control.motion.speed = settings.speed_scale
+        self._follower.motion.speed = settings.speed_scale
 
     def interrupt(self) -> None:
         self._autostart, self._exit_at = False, monotonic() + 0.1
-        self._control.stop("shutting down")
+        self._follower.stop("shutting down")
 
-    def _tell(self) -> None:
-        status = self._control.status
-        if status == self._told:
+    def _publish_status(self) -> None:
+        status = self._follower.status
+        if status == self._published:
             return
-        before, self._told = self._told, status
+        before, self._published = self._published, status
         self._status.publish(protocol.encode_status(status))
         if before.state is not status.state:
             line = f"{status.state.value}: {status.reason}" if status.reason else status.state.value
-            if self._control.faults > self._logged_faults or status.state is State.EMERGENCY_STOP:
+            if self._follower.faults > self._logged_faults or status.state is State.EMERGENCY_STOP:
                 self.get_logger().warning(line)
             else:
                 self.get_logger().info(line)
-            self._logged_faults = self._control.faults
+            self._logged_faults = self._follower.faults
             self.publish_health()
 
     def health(self) -> Health:
-        control = self._control
-        note = control.reason or control.motion.watchdog.input_fault
-        if control.state is State.RUNNING:
-            note = control.warning or control.slowdown
+        follower = self._follower
+        note = follower.reason or follower.motion.watchdog.input_fault
+        if follower.state is State.RUNNING:
+            note = follower.warning or follower.slowdown
         elif not note and self._autostart:
             note = "autostart waits for the policy" + " and the recorder" * bool(self._settings.value.record)
-        failed = control.state in (State.FAULT, State.EMERGENCY_STOP)
-        level = ERROR if failed else WARN if note and control.state is not State.HOMING else OK
+        failed = follower.state in (State.FAULT, State.EMERGENCY_STOP)
+        level = ERROR if failed else WARN if note and follower.state is not State.HOMING else OK
         values = {
-            "state": control.state.value,
+            "state": follower.state.value,
             "reason": note,
-            "rollout": control.rollout,
+            "rollout": follower.rollout,
             "dry_run": self._settings.value.dry_run,
-            "speed_scale": control.motion.speed,
-            "controller_scaling": control.motion.scaling,
-            "chunks": control.chunks,
-            "faults": control.faults,
-            "latency_ms": control.scheduler.latency * 1e3,
+            "speed_scale": follower.motion.speed,
+            "controller_scaling": follower.motion.scaling,
+            "chunks": follower.chunks,
+            "faults": follower.faults,
+            "latency_ms": follower.scheduler.latency * 1e3,
             "joint_states_age_ms": self._joints.age(monotonic()) * 1e3,
             "tick_jitter_p99_ms": self._cadence.jitter * 1e3,
             "ticks_lost": self._cadence.missed,
         }
-        return Health(level, f"{control.state.value}: {note}" if note else control.state.value, values)
+        return Health(level, f"{follower.state.value}: {note}" if note else follower.state.value, values)

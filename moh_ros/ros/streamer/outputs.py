@@ -32,10 +32,10 @@ class Output:
 
     scaling = 1.0  # The controller's speed scaling.
 
-    def __init__(self, node: MohNode, executor: ChunkFollower, group: Group, read_clock: Callable[[], int]) -> None:
-        self._node, self._executor, self._group, self._read_clock = node, executor, group, read_clock
-        self._columns = executor.robot.columns(group)
-        self._check = make_check(node, executor.robot, group)
+    def __init__(self, node: MohNode, follower: ChunkFollower, group: Group, read_clock: Callable[[], int]) -> None:
+        self._node, self._follower, self._group, self._read_clock = node, follower, group, read_clock
+        self._columns = follower.robot.columns(group)
+        self._check = make_check(node, follower.robot, group)
         self._stream: CommandStream | None = None
         self._is_muted = False
         self._not_ready = "starting"
@@ -47,12 +47,12 @@ class Output:
         if self._check.inactive:
             # It may come back at any moment, holding where it stopped, and the commands have gone on from there.
             self._is_muted = True
-            self._executor.motion.handover.forget(self._columns)
+            self._follower.motion.handover.forget(self._columns)
         return self.competitor or self._check.inactive or self._not_ready
 
     def inspect(self) -> None:
         """Look at the graph, which is too slow for each tick."""
-        self._not_ready = self._check.poll(is_idle=self._executor.motion.stream is None)
+        self._not_ready = self._check.poll(is_idle=self._follower.motion.stream is None)
 
     def read_setpoint(self) -> Array | None:
         """(joints,) what the controller says it holds: NaN if it says nothing, and None while that is out of date."""
@@ -60,11 +60,11 @@ class Output:
 
     def send(self, command: Array, tick_ns: int) -> None:
         """`command` has all the robot's joints, and was due at `tick_ns`."""
-        stream = self._executor.motion.stream
+        stream = self._follower.motion.stream
         if stream is not None and stream is not self._stream:
             self._stream, self._is_muted = stream, bool(self._check.inactive)
-            self._begin(stream.origin[self._columns], bool(self._executor.motion.resumed[self._columns].all()))
-        if not self._is_muted and not (self.competitor and self._executor.motion.at_rest):
+            self._begin(stream.origin[self._columns], bool(self._follower.motion.resumed[self._columns].all()))
+        if not self._is_muted and not (self.competitor and self._follower.motion.at_rest):
             self._send(command[self._columns], tick_ns)
 
     def _connect(self) -> None:
@@ -99,14 +99,14 @@ class ForwardPosition(TopicOutput):
 
     def _begin(self, position: Array, is_held: bool) -> None:
         self._last, self._may_grip = position, self._group.is_gripper and not is_held
-        self._stride = self._executor.motion.limits.velocity[self._columns] * self._executor.period
+        self._stride = self._follower.motion.limits.velocity[self._columns] * self._follower.period
 
     def _send(self, command: Array, tick_ns: int) -> None:
         # A gripper may hold something by another's command, and its measured width would let go of that.
-        if self._may_grip and self._executor.state is not State.RUNNING and (command == self._last).all():
+        if self._may_grip and self._follower.state is not State.RUNNING and (command == self._last).all():
             return
         if (
-            self._executor.motion.timing.look_ahead
+            self._follower.motion.timing.look_ahead
         ):  # Beside a trajectory controller, a late tick passes several commands.
             command = np.clip(command, self._last - self._stride, self._last + self._stride)
         self._last, self._may_grip = command, False

@@ -61,10 +61,10 @@ class Trajectory(TopicOutput):
     def _connect(self) -> None:
         node, controller = self._node, self._check.controller
         super()._connect()
-        self._names = self._executor.robot.controller_joints(self._group)
-        self._prefix = self._executor.robot.prefix(self._group.command_topic)
+        self._names = self._follower.robot.controller_joints(self._group)
+        self._prefix = self._follower.robot.prefix(self._group.command_topic)
         self._encoder = SplineEncoder(self._names)
-        self._feed = TrajectoryFeed(self._executor, self._group, self._prepare, self._read_clock)
+        self._feed = TrajectoryFeed(self._follower, self._group, self._prepare, self._read_clock)
         self._states: Any = None
         self._slider: Any = None
         self._factor, self._percent = 1.0, 100.0
@@ -106,11 +106,11 @@ class Trajectory(TopicOutput):
         scaling = self._factor if self._slider is None else self._percent / 100
         self.scaling = self._feed.scaling = scaling if 0 <= scaling < FULL_SPEED else 1.0
 
-        if self._has_overridden and self._executor.motion.at_rest:  # Or its sender would be told that it has succeeded.
+        if self._has_overridden and self._follower.motion.at_rest:  # Or its sender would be told that it has succeeded.
             self._is_muted, self._has_overridden = True, False
             self._cancel.call_async(CancelGoal.Request())
-            self._executor.motion.handover.forget(self._columns)
-        report, timeout = self._feed.report, self._executor.robot.timeouts.joint_states
+            self._follower.motion.handover.forget(self._columns)
+        report, timeout = self._feed.report, self._follower.robot.timeouts.joint_states
         if reason:
             return reason
         if self._has_goal or self._has_overridden:
@@ -156,4 +156,4 @@ class Trajectory(TopicOutput):
         is_new, self._goal_ids = bool(ids - self._goal_ids), ids
         running = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING)
         self._has_goal = any(goal.status in running for goal in message.status_list)
-        self._has_overridden |= is_new and self._executor.motion.stream is not None and not self._is_muted
+        self._has_overridden |= is_new and self._follower.motion.stream is not None and not self._is_muted

@@ -57,7 +57,7 @@ def test_stop_move_start_and_home_in_a_namespace(ros, make_bench):
     bench.reaches(State.STOPPED)
 
 
-def test_no_start_until_each_obstacle_is_gone(ros, make_bench):
+def test_no_start_until_each_reason_is_gone(ros, make_bench):
     bench = make_bench()
     bench.reported = [["a"], ["finger"]]
     parameters = bench.controllers["arm"].parameters
@@ -69,11 +69,11 @@ def test_no_start_until_each_obstacle_is_gone(ros, make_bench):
     bench.refuses("b is nan")
     bench.place(b=bench.START["b"])
     bench.refuses("/arm has the joints [b, a], but the robot file has [a, b]")
-    rival = ros.probe.create_publisher(Float64MultiArray, "/arm/commands", 1)
+    competitor = ros.probe.create_publisher(Float64MultiArray, "/arm/commands", 1)
     parameters["joints"] = ["a", "b"]
     bench.refuses("probe also publishes /arm/commands")
     assert not bench.commands
-    ros.probe.destroy_publisher(rival)
+    ros.probe.destroy_publisher(competitor)
     bench.start()
     ros.probe.create_publisher(Float64MultiArray, "/arm/commands", 1)
     assert "also publishes" in bench.reaches(State.FAULT).reason

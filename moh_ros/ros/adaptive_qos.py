@@ -9,7 +9,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from moh_ros.ros.node import MohNode, take_all
 
 
-class MatchingSubscription:
+class AdaptiveQosSubscription:
     """Reliable while every publisher is, and else best effort.
 
     A reliable subscriber never hears a best-effort publisher, and a best-effort one loses most large frames of a
@@ -33,7 +33,7 @@ class MatchingSubscription:
         self._last: Any = None
         self._subscribe(0, ReliabilityPolicy.BEST_EFFORT)
         self.topic: str = self._subscriptions[0].topic_name
-        node.now_and_then(self._match)
+        node.add_periodic_check(self._match)
 
     def _subscribe(self, number: int, reliability: ReliabilityPolicy) -> None:
         qos = QoSProfile(depth=self._depth, reliability=reliability)
