@@ -37,7 +37,7 @@ from moh_ros.ros.node import LATCHED_QUEUE, MohNode, take_all
 from moh_ros.ros.remote import Remote, keep_private
 from moh_ros.tasks import instructions
 
-MAX_GROWTH_MB = 10
+MAX_GROWTH_MB, TOLERANCE = 10, 1.001
 STALL_NS = 25_000_000  # A tick 30 ms after the last is a stall; its message may follow a little sooner.
 RETUNING = [
     ("moh_policy", "consensus.ratio", [0.5, 1, 1.1, 1.4, 3.0, -1.0]),
@@ -82,17 +82,19 @@ class Soak(Remote):
     def check(self, message: Float64MultiArray, sent_ns: int) -> None:
         """Keeps the largest share of each limit that a command has used.
 
-        From rest, the stream may begin anew where the arm is. After a stall the hardware has stood, and the commands
+        From rest, a joint's commands may begin anew where it is. After a stall the hardware has stood, and the commands
         go on from rest: around it, only their positions and velocities count.
         """
         self.counts["commands"] += 1
         self.since_gap, self.sent_ns = 0 if sent_ns - self.sent_ns > STALL_NS else self.since_gap + 1, sent_ns
         command = np.array(message.data)
         was_resting = len(self.recent) > 1 and np.array_equal(self.recent[-1], self.recent[-2])
-        if was_resting and tuple(command) in self.measured and not np.array_equal(command, self.recent[-1]):
-            self.counts["starts_from_the_measured_pose"] += 1
-            self.recent.extend([command] * 3)
-        self.counts["stalls"] += not self.since_gap and len(self.recent) > 1 and not was_resting
+        if self.recent and (was_resting or not self.since_gap):
+            anew = (np.reshape(self.measured, (-1, 7)) == command).any(0) & (command != self.recent[-1])
+            if anew.any():
+                self.counts["starts_from_the_measured_pose"] += 1
+                self.recent.extend([np.where(anew, command, self.recent[-1])] * 3)
+        self.counts["gaps_in_motion"] += not self.since_gap and len(self.recent) > 1 and not was_resting
         self.recent.append(command)
         low, high = self.limits["min"], self.limits["max"]
         shares = {"position": (2 * self.recent[-1] - low - high) / (high - low)}
@@ -102,7 +104,10 @@ class Soak(Remote):
                 np.diff(self.recent, order, axis=0)[-1] * self.robot.control_rate_hz**order / self.limits[kind]
             )
         for kind, share in shares.items():
-            self.worst[kind] = max(self.worst[kind], float(np.nan_to_num(np.abs(share), nan=np.inf).max()))
+            used = float(np.nan_to_num(np.abs(share), nan=np.inf).max())
+            self.worst[kind] = max(self.worst[kind], used)
+            if used > TOLERANCE:
+                print(f"[{sent_ns / 1e9:.3f}] {used:.2f} times the {kind} limit:\n{np.array(self.recent)}", flush=True)
 
     def retune(self) -> None:
         node, name, values = self.random.choice(RETUNING)
@@ -199,7 +204,9 @@ def main() -> None:
     memory = {name: [before[name], after[name]] for name in before}
     results = {"counts": soak.counts, "faults": soak.faults, "share_of_limits": soak.worst, "memory_mb": memory}
     print(json.dumps({**results, "bags": len(bags), "messages": sum(bags)}, indent=1))
-    sys.exit(max(soak.worst.values()) > 1.001 or any(last - first > MAX_GROWTH_MB for first, last in memory.values()))
+    sys.exit(
+        max(soak.worst.values()) > TOLERANCE or any(last - first > MAX_GROWTH_MB for first, last in memory.values())
+    )
 
 
 if __name__ == "__main__":

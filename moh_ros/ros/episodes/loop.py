@@ -27,7 +27,7 @@ class Answer(NamedTuple):
 class Cell(Protocol):
     """The other nodes, as `EpisodesNode` reaches them."""
 
-    def ask(self, service: str) -> Generator[None, None, Answer]: ...
+    def ask(self, service: str, is_moot: Callable[[], bool] = lambda: False) -> Generator[None, None, Answer]: ...
     def is_up(self, node: str) -> bool: ...
     def is_ready(self, node: str) -> bool: ...
     def is_home(self, with_grippers: bool) -> bool: ...
@@ -114,7 +114,9 @@ class EpisodeLoop:
             is_moving, since = self._status.state.in_rollout, monotonic()
             self.activity = f"episode {self.played + 1}{'' if is_moving else ', stopped'}"
             if is_moving and self._has_scene:
-                done, reason = yield from self._cell.ask(topics.SIM_SUCCEEDED)
+                done, reason = yield from self._cell.ask(
+                    topics.SIM_SUCCEEDED, lambda: not self._status.state.in_rollout
+                )
                 outcome = "success" if done else NOT_JUDGED if reason.startswith(NOT_JUDGED) else "failure"
             else:
                 yield

@@ -1,6 +1,6 @@
 """moh_episodes: wires the `EpisodeLoop` to the streamer, the policy, the recorder and the scene."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -45,8 +45,8 @@ class EpisodesNode(MohNode):
     def _on_status(self, message: DiagnosticStatus) -> None:
         self._loop.set_status(protocol.decode_status(message))
 
-    def ask(self, service: str) -> Generator[None, None, Answer]:
-        """Call a `Trigger` service once. Yields at least once, and until the answer comes."""
+    def ask(self, service: str, is_moot: Callable[[], bool] = lambda: False) -> Generator[None, None, Answer]:
+        """Call a `Trigger` service once. Yields until the answer comes, or is of no more use."""
         client, deadline = self._triggers[service], monotonic() + 2  # Discovery can lose a first answer.
         # The streamer that would answer may be a real arm's.
         if not client.service_is_ready() or (
@@ -55,7 +55,7 @@ class EpisodesNode(MohNode):
             yield
             return Answer(False, "waiting for the service, and for moh_sim to be the only arm")
         call = client.call_async(Trigger.Request())
-        while not call.done() and monotonic() < deadline:
+        while not call.done() and monotonic() < deadline and not is_moot():
             yield
         client.remove_pending_request(call)
         return Answer(call.result().success, call.result().message) if call.done() else Answer(False, "no answer")
