@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 
 from moh_ros.control.messages import State, Status
 from moh_ros.data.bags.format import NOT_JUDGED, PRE_ROLL
-from moh_ros.errors import MohError
 from moh_ros.ros import protocol, topics
+from moh_ros.ros.arguments import REFUSED
 from moh_ros.ros.episodes.settings import EpisodeSettings
 from moh_ros.tasks import TIME_LIMIT, task_key
 
@@ -74,7 +74,8 @@ class EpisodeLoop:
             yield from self._call(topics.SIM_RESET)
             _, verdict = yield from self._cell.ask(topics.SIM_SUCCEEDED)
             if settings.episodes and not self.played and verdict.startswith(NOT_JUDGED):
-                raise MohError(verdict)
+                _log.error("error: %s", verdict)
+                return self._cell.finish(REFUSED)
             yield from _sleep(PRE_ROLL + 0.05)  # So that the bag shows this layout alone.
             if self.played and automatic and not self._cell.is_home(with_grippers=True):  # It had kept its grip.
                 automatic = yield from self._home()

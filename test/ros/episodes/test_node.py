@@ -6,7 +6,6 @@ from std_srvs.srv import Trigger
 
 from moh_ros.control.messages import State, Status
 from moh_ros.data.bags.reader import read_text
-from moh_ros.errors import MohError
 from moh_ros.resources import shipped
 from moh_ros.ros import protocol, topics
 from moh_ros.ros.episodes import loop
@@ -46,11 +45,11 @@ def test_failed_episodes_end_with_status_one_and_a_stop_by_the_user_lasts(ros, b
     assert [ros.call(topics.SIM_RESET).message for _ in range(2)] == ["2", "2"]
 
 
-def test_a_count_of_episodes_is_refused_for_a_task_that_cannot_be_judged(ros):
+def test_a_count_of_episodes_is_refused_for_a_task_that_cannot_be_judged(ros, caplog):
     ros.add(SimNode, parameters={"task": "juggle"})
-    ros.add(EpisodesNode, parameters={"task": "juggle", "episodes": 1})
-    with pytest.raises(MohError, match="valid: pour_milk"):
-        ros.until(lambda: False)
+    episodes = ros.add(EpisodesNode, parameters={"task": "juggle", "episodes": 1})
+    ros.until(episodes.finished.done)
+    assert episodes.finished.result() == 2 and "valid: pour_milk" in caplog.text
 
 
 def test_on_hardware_it_calls_nothing_and_each_bag_gets_its_outcome(ros, calls, make_sensors, tmp_path):
