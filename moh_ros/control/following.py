@@ -65,6 +65,12 @@ class JointWatchdog:
         self._limits.check_pose(self.positions)
         return self.positions
 
+    def require_rest(self, joints: np.ndarray) -> None:
+        """Raise if one of the marked `joints` moves so fast that its position says little of its command."""
+        is_moving = np.abs(self._velocities) * SERVO_LAG > SLOWS_FROM * self._tolerance
+        for joint in np.flatnonzero(is_moving & joints):
+            raise MohError(f"{self._limits.names[joint]} is being moved by something else; let it come to rest")
+
     def note_asked(self, travel: Array) -> None:
         """A chunk that has run asked for `travel` (joints,). Relative chunks add up to more than their commands do."""
         self._asked = self._asked + travel

@@ -55,9 +55,10 @@ class CommandGenerator:
 
     def check_ready(self) -> None:
         """Raise why no commands could begin now."""
-        measured = self.watchdog.require_pose()
-        if self.stream is None and (reported := self._read_setpoints()) is not None:
-            self.handover.held(measured, reported)
+        if self.stream is None:
+            self._find_held()
+        else:
+            self.watchdog.require_pose()
 
     def begin(self, now: float) -> bool:
         """Once the commands rest, begin new ones at what the controllers hold, or else at the measured pose.
@@ -67,12 +68,10 @@ class CommandGenerator:
         if not self.at_rest:
             return False
         self.release()
-        measured, reported = self.watchdog.require_pose(), self._read_setpoints()
-        if reported is None:
+        if (held := self._find_held()) is None:
             return False
-        held = self.handover.held(measured, reported)
         self.resumed = np.isfinite(held)
-        position = np.where(self.resumed, held, measured)
+        position = np.where(self.resumed, held, self.watchdog.positions)
         self.stream, self.rested = CommandStream(self.limits, self.timing, position), 0
         self.watchdog.restart(position, now)
         self._travel = np.zeros(len(position))
@@ -155,6 +154,15 @@ class CommandGenerator:
             self._must_retreat, self._retreat = False, self.watchdog.retreat(command, now)
         self.rested = self.rested + 1 if self.at_rest else 0
         return command, reason
+
+    def _find_held(self) -> Array | None:
+        """As `Handover.held`; None while a controller's report is out of date."""
+        measured, reported = self.watchdog.require_pose(), self._read_setpoints()
+        if reported is None:
+            return None
+        held = self.handover.held(measured, reported)
+        self.watchdog.require_rest(np.isnan(held) & (not self._dry_run))
+        return held
 
     def _cut_short(self, stream: CommandStream) -> None:
         """The motion has been ended while a scaled controller still has some of it."""

@@ -33,11 +33,10 @@ class Handover:
         A joint that something else has moved no longer holds ours. Raises where the arm is far from it.
         """
         limits, last = self._limits, self._command
-        arm_stayed = np.abs(measured - self._measured) < TOLD * limits.following_error
-        # An object that yields lets a gripper move toward its command, but not away from it.
-        slack = OPENED * limits.span
+        # A joint may have come nearer to its command, as on an object that yields, or when it is no longer pushed.
+        slack = np.where(limits.grippers, OPENED * limits.span, TOLD * limits.following_error)
         lower, upper = np.minimum(last, self._measured) - slack, np.maximum(last, self._measured) + slack
-        stayed = np.where(limits.grippers, (lower <= measured) & (measured <= upper), arm_stayed)
+        stayed = (lower <= measured) & (measured <= upper)
         held = np.where(np.isfinite(reported), reported, np.where(stayed, last, np.nan))
 
         wrapped = turns_apart(measured, np.where(np.isfinite(held), held, last), limits.following_error)

@@ -192,3 +192,19 @@ def test_the_commands_do_not_go_back_to_a_reading_that_froze_in_motion(make_rig)
     rig.executor.measure = lambda *reading: measure(*reading, velocities=[1.5, 0, 0.75, 0, 0, 0, 0, 0])
     run(rig, 1.5, blocked)
     assert "its reading has frozen" in rig.executor.reason and np.diff(rig.sent, axis=0)[:, 0].min() > -1e-9
+
+
+def test_no_stream_begins_on_an_arm_that_springs_back_from_a_push(make_rig):
+    rig = make_rig(lambda rig, request: rig.chunk(np.zeros(5)))
+    rig.run(0.2)
+    run(rig, 1.5, lambda pose, command: command + 0.6 * (np.arange(8) == 0))
+    assert rig.executor.state is State.FAULT
+    for offset, velocity, refusal in ((0.4, -2, "its controller holds"), (-0.1, -2, "let it come to rest")):
+        rig.executor.measure(rig.chunk([offset])[0], velocities=velocity * (np.arange(8) == 0))
+        with pytest.raises(MohError, match=refusal):
+            rig.executor.home()
+    rig.pose = rig.chunk([0.15])[0]
+    rig.executor.measure(rig.pose)
+    rig.executor.home()
+    run(rig, 0.5, lambda pose, command: command)
+    assert np.ptp(rig.sent, axis=0).max() < 1e-12
