@@ -21,7 +21,7 @@ import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.qos import QoSProfile
-from sensor_msgs.msg import Image, JointState
+from sensor_msgs.msg import Image
 from std_msgs.msg import Bool, Float64MultiArray, String
 
 from moh_ros.control.messages import State
@@ -55,8 +55,6 @@ class Soak(Remote):
         self.processes = {process.node: process for process in plan(words)}
         self.running = {name: launcher.start(process) for name, process in self.processes.items()}
         self.recent: deque[np.ndarray] = deque(maxlen=4)
-        self.measured: deque[tuple[float, ...]] = deque(maxlen=300)
-        self.node.create_subscription(JointState, "joint_states", self.measure, 10_000)
         self.worst = dict.fromkeys(("position", "velocity", "acceleration", "jerk"), 0.0)
         self.limits = {kind: self.robot.limit(kind)[:7] for kind in ("min", "max", "velocity", "acceleration", "jerk")}
         self.state, self.faults, self.sent_ns, self.since_gap = State.STOPPED, Counter[str](), 0, 0
@@ -70,9 +68,6 @@ class Soak(Remote):
         self.pusher = self.node.create_publisher(Float64MultiArray, topics.PUSH, 1)
         self.camera = self.node.create_publisher(Image, self.robot.cameras["wrist"].topic, 1)
 
-    def measure(self, message: JointState) -> None:
-        self.measured.append(tuple(np.clip(message.position[:7], self.limits["min"], self.limits["max"])))
-
     def note_status(self, message: DiagnosticStatus) -> None:
         status = protocol.decode_status(message)
         if status.state is State.FAULT and self.state is not State.FAULT:
@@ -82,18 +77,13 @@ class Soak(Remote):
     def check(self, message: Float64MultiArray, sent_ns: int) -> None:
         """Keeps the largest share of each limit that a command has used.
 
-        From rest, a joint's commands may begin anew where it is. After a stall the hardware has stood, and the commands
-        go on from rest: around it, only their positions and velocities count.
+        After a stall the hardware has stood, and the commands go on from rest: around it, only their positions and
+        velocities count.
         """
         self.counts["commands"] += 1
         self.since_gap, self.sent_ns = 0 if sent_ns - self.sent_ns > STALL_NS else self.since_gap + 1, sent_ns
         command = np.array(message.data)
         was_resting = len(self.recent) > 1 and np.array_equal(self.recent[-1], self.recent[-2])
-        if self.recent and (was_resting or not self.since_gap):
-            anew = (np.reshape(self.measured, (-1, 7)) == command).any(0) & (command != self.recent[-1])
-            if anew.any():
-                self.counts["starts_from_the_measured_pose"] += 1
-                self.recent.extend([np.where(anew, command, self.recent[-1])] * 3)
         self.counts["gaps_in_motion"] += not self.since_gap and len(self.recent) > 1 and not was_resting
         self.recent.append(command)
         low, high = self.limits["min"], self.limits["max"]

@@ -21,6 +21,7 @@ from std_msgs.msg import String
 from moh_ros.control.messages import State, Status
 from moh_ros.control.robot import load_robot
 from moh_ros.ros import protocol
+from moh_ros.ros.main import use_transport_profile
 from moh_ros.ros.node import LATCHED, LATCHED_QUEUE, MohNode
 from moh_ros.ros.remote import Remote
 from moh_ros.ros.spin import spin
@@ -211,4 +212,5 @@ def _controllers(setup: Setup, file: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    use_transport_profile("moh_streamer")  # Without shared memory, since no new process can hold up real mechanics.
     spin(lambda: WorldNode(sys.argv[1]))

@@ -187,7 +187,8 @@ def calls(arm: Arm, count: int = 200) -> Iterator[Row]:
         process = arm.run("ros2", *command.split())
         play(arm, lambda process=process: process.poll() is not None)
         end(arm.processes.pop())
-    yield over_limits(arm, since) | {"calls": count, "pauses": pauses(arm), "ok": not faults(arm)}
+    row = over_limits(arm, since)
+    yield row | {"calls": count, "pauses": pauses(arm), "ok": row["ok"] and not faults(arm)}
 
 
 def floor(arm: Arm) -> Iterator[Row]:

@@ -33,5 +33,4 @@ poses:
 
 training: {rate_hz: 20, state_velocities: false}
 
-timeouts: {joint_states: 0.5}  # The simulator shares its cores with the policy.
 safety: {home_speed: 0.5}

@@ -93,9 +93,8 @@ class ChunkFollower:
 
     def interrupt(self, reason: str, sent: float = inf) -> None:
         """Trajectory controllers are running the stop after tick `sent`. Let them, and then go on from rest."""
-        if self.motion.coast(sent) and self.state.is_active:
-            is_homing = self.state is State.HOMING
-            self._enter(self.state if is_homing else State.WAITING, self.reason if is_homing else reason)
+        if self.motion.coast(sent):
+            self._pause(reason)
 
     @property
     def request(self) -> Request | None:
@@ -148,12 +147,16 @@ class ChunkFollower:
 
         `periods` have passed since the last tick: more than one if this one is late.
         """
-        motion, gap, self._now = self.motion, now - self._now, now
+        motion, timeouts, gap, self._now = self.motion, self.robot.timeouts, now - self._now, now
         self._ticks += periods
-        if motion.stream is not None and not 0 <= gap <= self.robot.timeouts.joint_states:
+        if motion.stream is not None and not 0 <= gap <= timeouts.joint_states:
             self.fault(f"the command stream was interrupted for {gap:.2f} s")
         if motion.timing.look_ahead and motion.has_stalled(periods):
             self.interrupt(f"the command stream was {periods * self.period * 1e3:.0f} ms late")
+        elif self._has_begun and (delay := max(gap, motion.watchdog.age)) > timeouts.pause:
+            self._pause(
+                f"the {'command stream was' if delay == gap else 'joint states were'} {delay * 1e3:.0f} ms late"
+            )
         if self.state.is_active and (reason := self._find_fault(now) if self._has_begun else self._begin(now)):
             self.fault(reason)
         command, reason = motion.advance(now, periods)
@@ -173,6 +176,12 @@ class ChunkFollower:
         self.state, self.reason, self.warning = state, reason, ""
         self._asked_tick, self._has_begun = None, False
 
+    def _pause(self, reason: str) -> None:
+        """Brake, and then begin the rollout or the way home anew from rest. This is no fault."""
+        if self.state.is_active:
+            is_homing = self.state is State.HOMING
+            self._enter(self.state if is_homing else State.WAITING, self.reason if is_homing else reason)
+
     def _check_ready(self) -> None:
         if self.state is State.EMERGENCY_STOP:
             raise MohError("the emergency stop is latched; reset it first")
@@ -182,6 +191,8 @@ class ChunkFollower:
 
     def _begin(self, now: float) -> str:
         """Begin the commands as soon as that can be done. Returns why it never can; else an empty string."""
+        if self.motion.watchdog.age > self.robot.timeouts.pause:
+            return self.motion.watchdog.input_fault
         try:
             self._has_begun = self.motion.begin(now)
         except MohError as error:

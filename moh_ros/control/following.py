@@ -47,7 +47,7 @@ class JointWatchdog:
     def measure(self, positions: Array, fault: str | None, age: float, velocities: ArrayLike) -> None:
         if not fault and not all(map(isfinite, positions.tolist())):
             fault = f"the position of {', '.join(np.array(self._limits.names)[~np.isfinite(positions)])} is not finite"
-        self.positions, self.input_fault, self._age, self._velocities = positions, fault or "", age, velocities
+        self.positions, self.input_fault, self.age, self._velocities = positions, fault or "", age, velocities
 
     def restart(self, command: Array, now: float) -> None:
         """The commands begin anew, at rest at `command`."""
@@ -102,7 +102,7 @@ class JointWatchdog:
         self._suspect_since = np.where(suspect, np.minimum(self._suspect_since, now), inf)
 
         joint = int(self._suspect_since.argmin())
-        has_failed = now - self._age - self._suspect_since[joint] > self._timeouts.following
+        has_failed = now - self.age - self._suspect_since[joint] > self._timeouts.following
         self.fell_behind = self.pace < 1 or bool(suspect.any())
         return self._describe(joint, command, now) if has_failed else ""
 
@@ -115,7 +115,7 @@ class JointWatchdog:
 
     def retreat(self, command: Array, now: float) -> "Retreat | None":
         """The way from `command` back to the arm, for the joints whose readings lie where the commands have been."""
-        if self.input_fault or self._is_frozen(now).any():
+        if self.input_fault or self.age > SERVO_LAG or self._is_frozen(now).any():
             return None
         trusted = (self._distance(self._commands) < 1) & ~self._limits.grippers
         return Retreat(self, np.where(trusted, self._limits.clip(self.positions), command), command, self._limits)
@@ -123,7 +123,7 @@ class JointWatchdog:
     def _is_frozen(self, now: float) -> np.ndarray:
         """(joints,) where the position stands, although the velocity says that it should long have changed."""
         return (
-            np.abs(self._velocities) * np.minimum(now - self._age - self._moved_at, TRAIL / 4) > TOLD * self._tolerance
+            np.abs(self._velocities) * np.minimum(now - self.age - self._moved_at, TRAIL / 4) > TOLD * self._tolerance
         )
 
     def _distance(self, commands: Array) -> Array:

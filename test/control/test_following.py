@@ -208,3 +208,16 @@ def test_no_stream_begins_on_an_arm_that_springs_back_from_a_push(make_rig):
     rig.executor.home()
     run(rig, 0.5, lambda pose, command: command)
     assert np.ptp(rig.sent, axis=0).max() < 1e-12
+
+
+@pytest.mark.parametrize(("seconds", "state"), [(0.34, State.RUNNING), (0.47, State.FAULT)])
+def test_joint_states_that_a_new_node_holds_up_are_a_pause_and_longer_silence_a_fault(make_rig, seconds, state):
+    rig = make_rig(line(0.03, True))
+    rig.run(0.5)
+    measure, stood, since = rig.executor.measure, rig.pose, rig.now
+    rig.executor.measure = lambda *_: measure(stood, "silent" * (rig.now - since > 0.45), rig.now - since)
+    assert np.ptp(rig.run(seconds)[-5:, 0]) == 0
+    rig.executor.measure = measure
+    rig.run(1)
+    assert rig.executor.state is state and np.diff(rig.sent, axis=0)[:, 0].min() > -1e-9
+    rig.assert_limits()
