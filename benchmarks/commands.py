@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from moh_ros.ros.remote import keep_private
+from moh_ros.ros.spin import keep_private
 
 SIZES = (1, 10)
 TASK, STATE = "put the pen in the drawer", np.zeros(8)

@@ -15,10 +15,10 @@ import typer
 
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import MANIFEST_FILE
+from moh_ros.progress import run_all
 from moh_ros.sim.demos import write_demos
 from moh_ros.sim.evaluation import Condition, evaluate
 from moh_ros.training.settings import TrainingSettings
-from moh_ros.workers import run_all
 
 MOH = "MoH, stride 3"
 MODELS: dict[str, dict[str, Any]] = {

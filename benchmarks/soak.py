@@ -24,17 +24,17 @@ from rclpy.qos import QoSProfile
 from sensor_msgs.msg import Image
 from std_msgs.msg import Bool, Float64MultiArray, String
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
 from moh_ros.control.robot import load_robot
 from moh_ros.data.bags.reader import read_bag
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.bringup import launcher
 from moh_ros.ros.bringup.plan import plan
 from moh_ros.ros.graph import listens, simulator_alone
 from moh_ros.ros.main import use_transport_profile
 from moh_ros.ros.node import LATCHED_QUEUE, MohNode, take_all
-from moh_ros.ros.remote import Remote, keep_private
+from moh_ros.ros.spin import Remote, keep_private
 from moh_ros.tasks import instructions
 
 MAX_GROWTH_MB, TOLERANCE = 10, 1.001
@@ -63,9 +63,9 @@ class Soak(Remote):
             0.1, lambda: [self.check(message, info["source_timestamp"]) for message, info in take_all(commands)]
         )
         self.node.create_subscription(DiagnosticStatus, protocol.STATUS, self.note_status, LATCHED_QUEUE)
-        self.node.create_subscription(String, topics.OUTCOME, lambda message: self.counts.update([message.data]), 10)
+        self.node.create_subscription(String, protocol.OUTCOME, lambda message: self.counts.update([message.data]), 10)
         self.button = self.node.create_publisher(Bool, protocol.EMERGENCY_STOP, 1)
-        self.pusher = self.node.create_publisher(Float64MultiArray, topics.PUSH, 1)
+        self.pusher = self.node.create_publisher(Float64MultiArray, protocol.PUSH, 1)
         self.camera = self.node.create_publisher(Image, self.robot.cameras["wrist"].topic, 1)
 
     def note_status(self, message: DiagnosticStatus) -> None:

@@ -24,13 +24,12 @@ from rclpy.qos import qos_profile_system_default
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray
 
+from moh_ros import protocol
 from moh_ros.control.robot import Robot, load_robot
 from moh_ros.data.joints import stamp_ns
-from moh_ros.ros import topics
 from moh_ros.ros.main import use_transport_profile
 from moh_ros.ros.node import MohNode
-from moh_ros.ros.remote import keep_private
-from moh_ros.ros.spin import spin
+from moh_ros.ros.spin import keep_private, spin
 from moh_ros.ros.streamer.node import StreamerNode
 
 CAMERAS = ("left", "right", "wrist")
@@ -54,7 +53,7 @@ class Arm(MohNode):
         for group in robot.groups.values():
             follow = self._follower(robot.columns(group))  # With the QoS of ros2_control's controllers.
             self.create_subscription(Float64MultiArray, group.command_topic, follow, qos_profile_system_default)
-        self.create_subscription(DiagnosticArray, topics.INFERENCE, self._note, 100)
+        self.create_subscription(DiagnosticArray, protocol.INFERENCE, self._note, 100)
         self.create_steady_timer(1 / joint_rate, lambda: self._send(self._joints, self._state))
         self.create_steady_timer(1 / FRAME_RATE, lambda: [self._send(camera, self._image) for camera in self._cameras])
 

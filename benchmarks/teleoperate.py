@@ -14,16 +14,14 @@ import rclpy
 from rclpy.node import Node
 from std_msgs.msg import Float64MultiArray
 
+from moh_ros import protocol
 from moh_ros.control.robot import load_robot
-from moh_ros.data.bags.format import PRE_ROLL
 from moh_ros.errors import MohError
 from moh_ros.progress import track
-from moh_ros.ros import topics
 from moh_ros.ros.graph import simulator_alone
 from moh_ros.ros.main import use_transport_profile
-from moh_ros.ros.remote import Remote
-from moh_ros.sim.disturbance import Disturbance, scatter_start
-from moh_ros.sim.expert import Expert
+from moh_ros.ros.spin import Remote
+from moh_ros.sim.expert import Disturbance, Expert, scatter_start
 from moh_ros.sim.world import TICK, World
 
 
@@ -31,7 +29,7 @@ class Teleoperator(Remote):
     def __init__(self, task: str, seed: int) -> None:
         super().__init__(Node("teleoperator"))
         self._task, self._seed, self._robot, self._world = task, seed, load_robot("sim"), World()
-        self._push = self.node.create_publisher(Float64MultiArray, topics.PUSH, 1)
+        self._push = self.node.create_publisher(Float64MultiArray, protocol.PUSH, 1)
         self._outputs = [
             (self.node.create_publisher(Float64MultiArray, group.command_topic, 10), self._robot.columns(group))
             for group in self._robot.groups.values()
@@ -39,12 +37,12 @@ class Teleoperator(Remote):
 
     def demonstrate(self) -> bool:
         self.until(lambda: simulator_alone(self.node, self._robot.joint_states), "the simulator, and no other arm")
-        self._world.reset(self._task, self._seed, int(self.call(topics.SIM_RESET).message), demonstration=True)
+        self._world.reset(self._task, self._seed, int(self.call(protocol.SIM_RESET).message), demonstration=True)
         scatter_start(self._world)
         expert = Expert(self._world)
         disturbance = Disturbance(expert, self._world.rng)
-        self.spin(PRE_ROLL + 0.05)
-        self.until(lambda: self.call(topics.RECORD_START).success, "the recorder to start")
+        self.spin(protocol.PRE_ROLL + 0.05)
+        self.until(lambda: self.call(protocol.RECORD_START).success, "the recorder to start")
         began = time.monotonic()
         while (seconds := time.monotonic() - began) < expert.duration:
             command = expert.command(seconds)
@@ -52,8 +50,8 @@ class Teleoperator(Remote):
             for publisher, columns in self._outputs:
                 publisher.publish(Float64MultiArray(data=command[columns].tolist()))
             time.sleep(TICK - (time.monotonic() - began) % TICK)
-        success = self.call(topics.SIM_SUCCEEDED).success
-        self.call(topics.RECORD_STOP if success else topics.RECORD_DISCARD)
+        success = self.call(protocol.SIM_SUCCEEDED).success
+        self.call(protocol.RECORD_STOP if success else protocol.RECORD_DISCARD)
         return success
 
 

@@ -18,13 +18,12 @@ from rclpy.node import Node
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
+from moh_ros import protocol
 from moh_ros.control.messages import State, Status
 from moh_ros.control.robot import load_robot
-from moh_ros.ros import protocol
 from moh_ros.ros.main import use_transport_profile
 from moh_ros.ros.node import LATCHED, LATCHED_QUEUE, MohNode
-from moh_ros.ros.remote import Remote
-from moh_ros.ros.spin import spin
+from moh_ros.ros.spin import Remote, spin
 
 SIM = load_robot("sim")
 HOME = np.array([SIM.poses["home"][name] for name in SIM.joint_names])

@@ -32,12 +32,12 @@ from rclpy.serialization import deserialize_message
 from std_msgs.msg import Bool, Header
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+from moh_ros import protocol
 from moh_ros.control.messages import ActionChunk, State
 from moh_ros.data.joints import stamp_ns
-from moh_ros.ros import protocol
 from moh_ros.ros.bringup.launcher import ros_arguments
 from moh_ros.ros.node import LATCHED, LATEST
-from moh_ros.ros.remote import keep_private
+from moh_ros.ros.spin import keep_private
 
 Row = dict[str, Any]  # Its "ok" says whether the targets were met.
 VELOCITY, ACCELERATION = 1.1, 1.5

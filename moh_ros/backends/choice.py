@@ -15,9 +15,8 @@ from typing import TypeVar
 
 import torch
 
-from moh_ros.backends.base import Backend, BackendConfig
+from moh_ros.backends.base import Backend, BackendConfig, TorchBackend
 from moh_ros.backends.gpu import driver_version, why_no_gpu
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import probe, verify_backend
 from moh_ros.errors import MohError
 

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from moh_ros.backends.base import BackendConfig, ModelInputs
+from moh_ros.backends.base import BackendConfig, ModelInputs, TorchBackend
 from moh_ros.backends.gpu import plain_sampler
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.errors import MohError
 from moh_ros.model.model import MohModel
 from moh_ros.model.ops import Linear, Ops

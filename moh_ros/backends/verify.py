@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from moh_ros.backends.base import Backend, BackendConfig, ModelInputs, ModelOutputs
+from moh_ros.backends.base import Backend, BackendConfig, ModelInputs, ModelOutputs, TorchBackend
 from moh_ros.backends.fp8 import RoundedOps
 from moh_ros.backends.graphs import graph_key
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.errors import MohError
 from moh_ros.progress import track
 

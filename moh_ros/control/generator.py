@@ -9,9 +9,8 @@ from moh_ros.control.handover import Handover, is_gripping
 from moh_ros.control.limits import Limits
 from moh_ros.control.messages import ActionChunk
 from moh_ros.control.robot import Array, Robot
-from moh_ros.control.splice import splice
 from moh_ros.control.stream import PAUSED, CommandStream, StreamTiming
-from moh_ros.control.timeline import Timeline, first_timeline, home_timeline
+from moh_ros.control.timeline import Timeline, first_timeline, home_timeline, splice
 
 SETTLE = 0.25  # Seconds from the last moving command until the arm has come to rest too.
 

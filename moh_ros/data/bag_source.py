@@ -1,4 +1,8 @@
-"""A bag as a source of one episode: a scan for its rollout and its clock, and then its replay."""
+"""A bag as a source of one episode.
+
+It is scanned for its rollout and its clock. Then its messages, which come at their own rates, are replayed through the
+live observation path at the model's rate.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -6,12 +10,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
-from moh_ros.data.bag_replay import IMAGE_TYPES, BagReplay
-from moh_ros.data.bags.format import INFO_TOPIC, ROBOT_TOPIC
-from moh_ros.data.bags.reader import Contents, find_topics, read_bag, read_contents, read_text
+from moh_ros.data.bags.reader import Contents, Entry, find_topics, read_bag, read_contents, read_text
 from moh_ros.data.clock import CLOCK_TOPIC, RobotClock
+from moh_ros.data.commands import Commands, recorded_topic
 from moh_ros.data.episodes import (
     DataLayout,
     Episode,
@@ -21,9 +26,17 @@ from moh_ros.data.episodes import (
     describe_files,
     relative_dims,
 )
+from moh_ros.data.joints import InputError, stamp_ns
+from moh_ros.data.observation import Observer
 from moh_ros.data.rollouts import ROLLOUT_TYPES, RolloutRecord
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
+from moh_ros.protocol import INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+
+_SETTLING_NS = 10**9  # An arm that is far from a command this old was moved by commands that the bag lacks.
+_STILL = 2e-4  # Of a joint's range.
 
 
 @dataclass(frozen=True)
@@ -119,3 +132,135 @@ def _scan(bag: Path, contents: Contents, robot: Robot) -> tuple[RolloutRecord, C
         elif joint.startswith(robot.prefix(name)):
             stamps.add_joints(entry, joint.removeprefix(robot.prefix(name)))
     return rollout, (clock or stamps).conversion()
+
+
+class BagReplay:
+    """Observes every step as the policy would have, from the latest messages that the recorder had by then."""
+
+    def __init__(
+        self, robot: Robot, layout: DataLayout, sink: FrameSink, task: str | None, from_streamer: bool
+    ) -> None:
+        self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
+        self.space = robot_space(robot, layout.embodiment)
+        self._observer = Observer(robot, layout.cameras, recorded=True)
+        self._period = round(1e9 / self.space.embodiment.rate_hz)
+        self._commands = {name: Commands(robot, group, from_streamer) for name, group in robot.groups.items()}
+        self._command_topics = dict.fromkeys(commands.topic for commands in self._commands.values())
+        self._cameras: dict[str, list[str]] = {}
+        for name, camera in self._observer.cameras.items():
+            self._cameras.setdefault(camera.topic, []).append(name)
+        self.names = [*self._cameras, *robot.joint_states, *self._command_topics, TASK_TOPIC]
+        self._seen: set[str] = set()
+        self._joints_heard: set[str] = set()
+        self._origin: int | None = None
+        self._next: int | None = None
+        self._latest = self._clock_offset = 0
+        self._steps: list[tuple[int, np.ndarray, str]] = []
+        self._faults: list[tuple[int, str]] = []
+
+    def add(self, name: str, entry: Entry) -> None:
+        if self._origin is None:
+            self._origin = entry.time_ns
+        while self._next is not None and self._next < entry.time_ns:
+            self._step(self._next)
+        self._latest = max(self._latest, entry.time_ns)
+        if name not in self._seen:
+            self._check_type(name, entry)
+            self._seen.add(name)
+        if name in self._command_topics:
+            for commands in self._commands.values():
+                if commands.topic == name:
+                    commands.add(entry, self._clock_offset)
+            return
+        message, now = entry.parse(), self._seconds(entry.time_ns)
+        if name == TASK_TOPIC:
+            self._task = self._task if self._task_is_fixed else message.data
+        elif name in self._cameras:
+            for camera in self._cameras[name]:
+                self._observer.add_image(camera, message, now)
+        else:
+            self._observer.add_joints(message, now, prefix := self._robot.prefix(name))
+            self._joints_heard.update(prefix + joint for joint in message.name)
+            self._clock_offset = stamp_ns(message) - entry.time_ns if stamp_ns(message) else 0
+        if self._next is None and not self._observer.fault(now):
+            self._next = entry.time_ns
+
+    def finish(self, start_ns: int, end_ns: int) -> Episode:
+        """The episode between two times of the bag, in nanoseconds. Outside them, the arm brakes or goes home."""
+        if self._next is not None and self._next <= self._latest:
+            self._step(self._next)
+        optional = [TASK_TOPIC, *(recorded_topic(group) for group in self._robot.groups.values() if group.is_action)]
+        if missing := [name for name in self.names if name not in (*self._seen, *optional)]:
+            raise MohError(f"it has no messages on {', '.join(missing)}")
+        if not self._steps:
+            fault = self._faults[0][1] if self._faults else self._observer.fault(self._seconds(self._latest))
+            raise MohError(f"its inputs are never all there at once: {fault}")
+        times, joints, tasks = map(np.array, zip(*self._steps, strict=True))
+        due, previous, first, last, notes = self._sample_commands(times, joints[:, 0])
+        if unused := sorted(self._joints_heard - set(self._robot.joint_names)):
+            notes += (f"these joints are not used, since robot {self._robot.name} lacks them: {', '.join(unused)}",)
+        first, last = max(first, start_ns), min(last, end_ns)
+        for time, fault in self._faults:
+            if first <= time <= last:
+                raise MohError(f"a gap at {self._seconds(time):.2f} s: {fault}")
+        [commanded] = np.nonzero((times + self._period >= first) & (times <= last))
+        if not len(commanded):
+            raise MohError("no command was sent while the cameras and joints were recorded")
+        # A wait before the first motion would teach the policy to wait, since it cannot see how long it has.
+        span = self._robot.limit("max") - self._robot.limit("min")
+        moved = (np.abs(due[commanded] - due[commanded[0]]) > _STILL * span).any(1)
+        kept = slice(commanded[max(0, moved.argmax() - 1)], commanded[-1] + 1)
+        commands = np.stack([due, (due - previous) * self.space.embodiment.rate_hz], axis=1)
+        actions = self.space.labels(commands[kept, None], joints[kept])[:, 0]
+        # A latched instruction may reach the recorder after the first frames.
+        instructions = [task or next(filter(None, tasks), self._task) for task in tasks[kept].tolist()]
+        if not instructions[0].strip():
+            raise MohError(f"it has no instruction on /{TASK_TOPIC}; give one with --task")
+        return Episode(self.space.state(joints[kept]), actions, instructions, int(kept.start), notes)
+
+    def _seconds(self, time_ns: int) -> float:
+        return (time_ns - (self._origin or 0)) * 1e-9
+
+    def _check_type(self, name: str, entry: Entry) -> None:
+        valid = IMAGE_TYPES if name in self._cameras else ("sensor_msgs/msg/JointState",)
+        if name not in (*self._command_topics, TASK_TOPIC) and entry.msgtype not in valid:
+            raise MohError(f"{entry.topic} has the type {entry.msgtype}; valid: {', '.join(valid)}")
+
+    def _step(self, time: int) -> None:
+        try:
+            observation = self._observer.observe(self._seconds(time))
+        except InputError as error:
+            self._faults.append((time, str(error)))
+            self._next = None
+        else:
+            self._sink(observation.images)
+            self._steps.append((time, observation.joints, self._task))
+            self._next = time + self._period
+
+    def _sample_commands(
+        self, times: np.ndarray, measured: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, int, int, tuple[str, ...]]:
+        """(T, joints) commands one step after `times` and at them; when commands began and ended; notes."""
+        due, previous = np.concatenate([measured[1:], measured[-1:]]), measured.copy()
+        spans, notes = [], []
+        for name, group in self._robot.groups.items():
+            topic, columns = self._commands[name].topic, self._robot.columns(group)
+            if not self._commands[name]:
+                notes.append(
+                    f"{name} takes its goals by an action and {topic} is absent: its measured position is used"
+                )
+                continue
+            moments, index = np.unique([times, times + self._period], return_inverse=True)
+            positions, idle, span = self._commands[name].sample(moments, measured[0, columns])
+            at, after = index.reshape(2, -1)
+            previous[:, columns], due[:, columns] = positions[at], positions[after]
+            spans.append(span)
+            tolerated = np.where(self._robot.grippers, np.inf, self._robot.distance("following_error"))[columns]
+            adrift = (np.abs(measured[:, columns] - positions[at]) > tolerated).any(1)
+            adrift &= (idle[at] > _SETTLING_NS) & (times > span[0])
+            if adrift.any():
+                raise MohError(f"a gap at {self._seconds(times[adrift.argmax()]):.2f} s: {name} moves without {topic}")
+            if not np.isfinite(positions).all():
+                raise MohError(f"{topic} holds a value that is not finite")
+        spans = spans or [(times[0], times[-1])]
+        return due, previous, min(first for first, _ in spans), max(last for _, last in spans), tuple(notes)

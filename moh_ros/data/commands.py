@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from moh_ros.control.robot import Group, Robot
-from moh_ros.data.bags.format import COMMAND_TOPIC
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.joints import stamp_ns
 from moh_ros.errors import MohError
+from moh_ros.protocol import COMMAND
 
 _TRAJECTORY, _JOINT_STATE = "trajectory_msgs/msg/JointTrajectory", "sensor_msgs/msg/JointState"
 _POSITIONS = {  # The field that has them, by type.
@@ -35,7 +35,7 @@ class Commands:
     """
 
     def __init__(self, robot: Robot, group: Group, from_streamer: bool) -> None:
-        self.topic = COMMAND_TOPIC if from_streamer else recorded_topic(group)
+        self.topic = COMMAND if from_streamer else recorded_topic(group)
         self._names = list(group.joints) if from_streamer else robot.controller_joints(group)
         self._types = [_JOINT_STATE] if from_streamer else [_TRAJECTORY, *_POSITIONS]
         self._entries: list[Entry] = []

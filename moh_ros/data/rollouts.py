@@ -4,17 +4,17 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
-from moh_ros.data.bags import format as bag
 from moh_ros.data.bags.reader import Entry
 
 ROLLOUT_TYPES = {
-    bag.OUTCOME_TOPIC: "std_msgs/msg/String",
-    bag.STATUS_TOPIC: "diagnostic_msgs/msg/DiagnosticStatus",
-    bag.HOLD_TOPIC: "diagnostic_msgs/msg/DiagnosticStatus",
-    bag.REQUEST_TOPIC: "std_msgs/msg/Header",
-    bag.CHUNK_TOPIC: "trajectory_msgs/msg/JointTrajectory",
-    bag.COMMAND_TOPIC: "sensor_msgs/msg/JointState",
+    protocol.OUTCOME: "std_msgs/msg/String",
+    protocol.STATUS: "diagnostic_msgs/msg/DiagnosticStatus",
+    protocol.HOLD: "diagnostic_msgs/msg/DiagnosticStatus",
+    protocol.REQUEST: "std_msgs/msg/Header",
+    protocol.CHUNK: "trajectory_msgs/msg/JointTrajectory",
+    protocol.COMMAND: "sensor_msgs/msg/JointState",
 }
 _OPEN = (State.WAITING.value, State.RUNNING.value)
 _FAILED = (State.FAULT.value, State.EMERGENCY_STOP.value)
@@ -49,7 +49,7 @@ class RolloutRecord:
 
     @property
     def succeeded(self) -> bool:
-        return [outcome for outcome in self._outcomes if outcome != bag.NOT_JUDGED][-1:] == ["success"]
+        return [outcome for outcome in self._outcomes if outcome != protocol.NOT_JUDGED][-1:] == ["success"]
 
     @property
     def is_unjudged(self) -> bool:
@@ -60,19 +60,19 @@ class RolloutRecord:
         if entry.msgtype != ROLLOUT_TYPES[name]:
             return
         message = entry.parse()
-        if name == bag.OUTCOME_TOPIC:
+        if name == protocol.OUTCOME:
             self._outcomes.append(message.data.strip().lower())
-        elif name == bag.STATUS_TOPIC:
+        elif name == protocol.STATUS:
             is_old = not self._state and entry.time_ns - origin_ns < _DISCOVERY_NS  # It was latched before the bag.
             if message.name in _FAILED and not is_old and self.end_ns == _NEVER_NS and message.name != self._state:
                 self._faults.append(message.message or message.name)
             self._add_status(message.name, message.message, message.hardware_id, entry.time_ns)
-        elif name == bag.HOLD_TOPIC and message.name == "task":
+        elif name == protocol.HOLD and message.name == "task":
             self._new_tasks.add(message.message)
-        elif name == bag.COMMAND_TOPIC:
-            self._has_sent = message.header.frame_id == bag.SENT
+        elif name == protocol.COMMAND:
+            self._has_sent = message.header.frame_id == protocol.SENT
             self._is_dry |= not self._has_sent
-        elif name in (bag.REQUEST_TOPIC, bag.CHUNK_TOPIC):
+        elif name in (protocol.REQUEST, protocol.CHUNK):
             token = getattr(message, "header", message).frame_id.split("/")  # rollout/serial/step/stamp/speed
             with suppress(IndexError, ValueError):
                 self._speeds[token[0]][token[1]] = float(token[4])

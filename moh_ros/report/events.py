@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, PositiveInt
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
 from moh_ros.data.bags.reader import Entry
 from moh_ros.policy.consensus import Consensus, default_min_horizons
 from moh_ros.report.downsampling import shorten
-from moh_ros.ros import protocol
 from moh_ros.schema import Record
 
 HOLDS = (State.WAITING.value, State.FAULT.value, State.EMERGENCY_STOP.value)

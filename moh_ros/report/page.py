@@ -11,9 +11,8 @@ from plotly.offline import get_plotlyjs
 from moh_ros.control.robot import Robot
 from moh_ros.errors import MohError
 from moh_ros.report import plots, summary
-from moh_ros.report.chunks import RecordedChunk
+from moh_ros.report.chunks import RecordedChunk, sweep_ratios
 from moh_ros.report.downsampling import rounded, subsample
-from moh_ros.report.ratios import sweep_ratios
 from moh_ros.report.reading import RecordedRun, find_bag, read_run
 
 MAX_CHUNKS = 500  # Drawn one by one. The summary and the ratios cover all.

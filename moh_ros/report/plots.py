@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from moh_ros.report.chunks import RecordedChunk
+from moh_ros.report.chunks import RatioSweep, RecordedChunk
 from moh_ros.report.downsampling import min_max_decimate, rounded
 from moh_ros.report.joints import JointHistory
-from moh_ros.report.ratios import RatioSweep
 from moh_ros.report.reading import RecordedRun
 
 Json = dict[str, Any]

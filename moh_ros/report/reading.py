@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from moh_ros import protocol
 from moh_ros.control.robot import Robot
 from moh_ros.data.bag_source import recorded_robot
-from moh_ros.data.bags.format import INFO_TOPIC, TASK_TOPIC
 from moh_ros.data.bags.reader import Entry, find_topics, is_bag, read_bag, read_contents
 from moh_ros.data.commands import recorded_topic
 from moh_ros.errors import MohError
@@ -17,9 +17,8 @@ from moh_ros.report.chunks import ChunkCollector, RecordedChunk
 from moh_ros.report.downsampling import MAX_FRAMES, Thumbnails, shorten
 from moh_ros.report.events import EventCollector
 from moh_ros.report.joints import JointCollector, JointHistory
-from moh_ros.ros import protocol, topics
 
-_ABOUT_CHUNKS = (INFO_TOPIC, protocol.STATUS, topics.DISAGREEMENT, topics.THRESHOLD, topics.GATE_WEIGHTS)
+_ABOUT_CHUNKS = (protocol.INFO_TOPIC, protocol.STATUS, protocol.DISAGREEMENT, protocol.THRESHOLD, protocol.GATE_WEIGHTS)
 
 Handler = Callable[[Entry, float], object]
 
@@ -90,7 +89,7 @@ def read_run(bag: Path, robot: Robot | None = None) -> RecordedRun:
         raise MohError(f"{bag} has nothing to show: no messages on {', '.join(sensors)} or {protocol.CHUNK}")
 
     notes = [f"Left out {count} of the messages on {topic}: {causes[topic]}." for topic, count in skipped.items()]
-    expected = [*sensors, *((*_ABOUT_CHUNKS, topics.INFERENCE) if protocol.CHUNK in heard else ())]
+    expected = [*sensors, *((*_ABOUT_CHUNKS, protocol.INFERENCE) if protocol.CHUNK in heard else ())]
     if motion.is_dry_run:
         notes.append("A dry run: the commands shown were not sent.")
     elif protocol.COMMAND not in heard:
@@ -128,13 +127,13 @@ def _handlers(
     for topic in (protocol.COMMAND, *map(recorded_topic, robot.groups.values())):
         yield topic, partial(motion.add_command, topic)
     yield protocol.CHUNK, chunks.add_chunk
-    yield topics.INFERENCE, chunks.add_inference
-    yield topics.DISAGREEMENT, partial(chunks.add_array, "disagreement", 1)
-    yield topics.THRESHOLD, chunks.add_threshold
-    yield topics.GATE_WEIGHTS, partial(chunks.add_array, "gate_weights", 2)
+    yield protocol.INFERENCE, chunks.add_inference
+    yield protocol.DISAGREEMENT, partial(chunks.add_array, "disagreement", 1)
+    yield protocol.THRESHOLD, chunks.add_threshold
+    yield protocol.GATE_WEIGHTS, partial(chunks.add_array, "gate_weights", 2)
     yield protocol.STATUS, events.add_status
-    yield topics.OUTCOME, events.add_outcome
-    yield TASK_TOPIC, events.add_task
-    yield INFO_TOPIC, events.add_info
+    yield protocol.OUTCOME, events.add_outcome
+    yield protocol.TASK_TOPIC, events.add_task
+    yield protocol.INFO_TOPIC, events.add_info
     yield "/diagnostics", events.add_diagnostics
     yield "/parameter_events", events.add_parameters

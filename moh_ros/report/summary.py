@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moh_ros.report.chunks import measure_timing
 from moh_ros.report.downsampling import shorten
-from moh_ros.report.ratios import measure_timing
 from moh_ros.report.reading import RecordedRun
 
 _YEAR_2000 = 946684800  # An earlier time is simulated.

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from rclpy.node import Node
 
+from moh_ros import protocol
+
 SIMULATOR = "moh_sim"
 LINGERS = "a killed node stays listed for up to 20 s"
 
@@ -45,3 +47,11 @@ def other_publishers(node: Node, topic: str) -> str:
     if node.get_name() in names:
         names.remove(node.get_name())
     return ", ".join(names)
+
+
+def recorder_is_ready(node: Node) -> bool:
+    """Whether a rollout would be recorded from its first moment.
+
+    The recorder subscribes to the outcome last, once the policy, the streamer and the sensors have reached it.
+    """
+    return listens(node, "moh_recorder", protocol.OUTCOME)

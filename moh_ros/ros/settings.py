@@ -1,10 +1,11 @@
-"""Records as flat, dotted names, the way that ROS parameters and launch arguments spell them.
+"""The nodes' parameters, and the flat, dotted names by which ROS and launch arguments spell them.
 
-This and each node's `settings` import no ROS, so that a launch can check its arguments before any node starts.
+It imports no ROS, so that a launch can check its arguments before any node starts. Those of moh_policy are in its own
+`settings`, since they need the policy's code, which the streamer must not import.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
@@ -45,3 +46,38 @@ def parse(record: type[R], values: Mapping[str, Any], source: str) -> R:
             branch = branch.setdefault(parent, {})
         branch[leaf] = value
     return record.parse(nested, source)
+
+
+class StreamerSettings(Record):
+    robot: str = argument("robot")
+    autostart: bool = Field(False, frozen=True, description="Start one rollout as soon as arm and policy are there.")
+    record: str = argument("record")
+    dry_run: bool = argument("dry_run", False)
+    speed_scale: float = argument("speed_scale", 1.0, live=True, ge=0.01, le=1)
+    home_pose: str = Field("home", description="The pose of the robot file to which moh/home moves.")
+
+
+class EpisodeSettings(Record):
+    task: str = argument("task")
+    robot: str = argument("robot")
+    record: str = argument("record")
+    autostart: bool = argument("autostart", True)
+    episodes: int = argument("episodes", 0, ge=0, lt=2**63)
+
+
+class SimSettings(Record):
+    task: str = argument("task")
+    robot: str = argument("robot")
+    role: str = argument("role")
+    seed: int = argument("seed", 0, ge=0, lt=2**63)
+    viewer: bool = argument("viewer", False)
+    video: str = argument("video")
+    controllers: Literal["humble", "jazzy"] = Field("jazzy", frozen=True, description="Whose controllers to imitate.")
+    camera_rate: float = Field(30.0, ge=1, le=100, frozen=True, description="Frames a second, of each camera.")
+
+
+class RecorderSettings(Record):
+    task: str = Field("", description="The instruction of the next demonstration. A rollout takes the policy's.")
+    robot: str = argument("robot")
+    role: str = argument("role")
+    record: str = argument("record")

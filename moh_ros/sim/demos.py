@@ -10,14 +10,12 @@ from moh_ros.control.robot import Robot, load_robot
 from moh_ros.data import messages
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
-from moh_ros.sim.disturbance import Disturbance, scatter_start
-from moh_ros.sim.expert import Expert
+from moh_ros.progress import run_all
+from moh_ros.sim.expert import Disturbance, Expert, scatter_start
 from moh_ros.sim.kinematics import JOINTS
-from moh_ros.sim.layout import check_spread
 from moh_ros.sim.success import TASKS, simulated_task
-from moh_ros.sim.world import TICK, World, shared_world
+from moh_ros.sim.world import TICK, World, check_spread, shared_world
 from moh_ros.tasks import instruction
-from moh_ros.workers import run_all
 
 _TICK_NS = round(TICK * 1e9)
 _MAX_FRAME_AGE = 8  # Ticks. A live frame is older than the joints beside it, and a policy must have met that.

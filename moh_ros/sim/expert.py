@@ -8,12 +8,16 @@ from math import atan2, cos, radians, sin
 
 import numpy as np
 
-from moh_ros.sim.kinematics import DOWN, OPEN, joints_at, pose_at
+from moh_ros.sim.kinematics import DOWN, HOME, OPEN, joints_at, pose_at
 from moh_ros.sim.world import World
 
 _AXES = ("x", "y", "z", "pitch", "roll", "opening")
 _SIDE = radians(30)  # The pitch of the grasp on the bottle.
 _BOTTLE_GRIP = 0.078  # Its height.
+
+_DEVIATION = np.array([0.03, 0.03, 0.015, 0.03, 0.02, 0.04, 0.06, 0.003])  # Radians, and metres for the gripper.
+_NEAR_CONTACT = 0.22  # The share of that which is left where the hand must be exact.
+_FUMBLES = 0.15
 
 
 class Expert:
@@ -131,3 +135,35 @@ class Expert:
         self._move(1.3, early=0.2, x=shut, roll=atan2(y, shut))
         self._exact(early=0.2)
         self._move(0.7, early=0.05, x=shut - 0.04, z=0.12)
+
+
+class Disturbance:
+    """Smooth noise and a delay, drawn for one episode. `command(t)` is what the arm gets in place of the expert's.
+
+    A policy that has only seen perfect runs is lost after its first small error. So the arm is pushed off the expert's
+    path while the recorded commands stay on it, and the policy learns the way back.
+    """
+
+    def __init__(self, expert: Expert, rng: np.random.Generator) -> None:
+        self._expert = expert
+        self._delay = rng.uniform(0, 0.05)
+        waves = (4, len(_DEVIATION))
+        self._amplitudes = rng.uniform(0.2, 1.3) * _DEVIATION * rng.normal(0, np.sqrt(2 / waves[0]), waves)
+        self._rates, self._phases = rng.uniform(0.5, 5, waves), rng.uniform(0, 2 * np.pi, waves)
+
+    def command(self, seconds: float) -> np.ndarray:
+        gain = min(1.0, seconds / 0.4) * (_NEAR_CONTACT + (1 - _NEAR_CONTACT) * self._expert.clearance(seconds))
+        noise = (self._amplitudes * np.sin(self._rates * seconds + self._phases)).sum(axis=0)
+        return self._expert.command(seconds - self._delay) + gain * noise
+
+
+def scatter_start(world: World) -> None:
+    """Move the arm somewhere near home or, now and then, to where a missed grasp would leave it: shut on nothing."""
+    rng, expert = world.rng, Expert(world)
+    planar = np.array([1, 1, 0, 1, 0, 1, 2, 0])
+    if rng.random() < _FUMBLES:
+        joints = expert.command(expert.grasp_time + rng.uniform(0.2, 1.6)) + planar * rng.normal(0, 0.03, len(HOME))
+        world.place_arm(np.append(joints[:-1], OPEN * max(0.0, rng.uniform(-1, 0.1))))
+        if not world.arm_touches():
+            return
+    world.place_arm(HOME + planar * rng.uniform(0, 0.1) * rng.normal(size=len(HOME)))

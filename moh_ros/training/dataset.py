@@ -18,7 +18,7 @@ from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Resize
 from moh_ros.policy.processor import Processor, letterbox
-from moh_ros.workers import run_all
+from moh_ros.progress import run_all
 
 _CACHE_VERSION = 2
 _log = logging.getLogger(__name__)

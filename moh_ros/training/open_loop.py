@@ -1,7 +1,8 @@
 """Checks a model without a robot: how far its chunks are from what the demonstrations did next."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ from moh_ros.training.initialization import outlying_dimensions
 MAX_CHUNKS = 1000
 _EXAMPLE_CHUNKS = 20
 _log = logging.getLogger(__name__)
+
+_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,6 @@ def evaluate(
         joints = names or [f"action {index}" for index in range(ours[1])]
         report = OpenLoopReport(joints, error, still_error, len(dataset.names), len(steps))
         if plots is not None:
-            from moh_ros.training.plots import plot_episode, plot_errors
-
             starts = np.arange(0, dataset.starts[1], max(1, dataset.starts[1] // _EXAMPLE_CHUNKS))
             plots.mkdir(parents=True, exist_ok=True)
             plot_errors(plots / "error_by_step.png", joints, error, still_error)
@@ -103,3 +104,41 @@ def _predict(policy: Policy, dataset: Dataset, steps: np.ndarray) -> np.ndarray:
     """The (N, H, D) actions that `policy` gives at each of the dataset's `steps`."""
     outputs = (policy.backend.run(dataset.encode(policy.processor, step)) for step in track(steps, "Predicting"))
     return np.array([chunk.actions for chunk in map(policy.processor.decode, outputs, dataset.states[steps])])
+
+
+def plot_errors(path: Path, joints: Sequence[str], error: np.ndarray, still_error: np.ndarray) -> None:
+    steps = np.arange(1, len(error) + 1)
+    with _panels(path, joints, "step of the chunk", "mean absolute error") as panels:
+        for joint, panel in enumerate(panels):
+            panel.plot(steps, error[:, joint], label="model")
+            panel.plot(steps, still_error[:, joint], color="grey", linestyle="--", label="standing still")
+            panel.set_ylim(bottom=0)
+
+
+def plot_episode(
+    path: Path, joints: Sequence[str], actions: np.ndarray, starts: np.ndarray, chunks: np.ndarray
+) -> None:
+    """`chunks` (N, H, D), predicted at the steps `starts`, over an episode's `actions` (T, D)."""
+    steps = starts + np.arange(chunks.shape[1])[:, None]
+    with _panels(path, joints, "step of the episode", "action") as panels:
+        for joint, panel in enumerate(panels):
+            panel.plot(actions[:, joint], color="black", label="demonstration")
+            panel.plot(steps, chunks[..., joint].T, color="C0", alpha=0.6, linewidth=1)[0].set_label("predicted chunks")
+
+
+@contextmanager
+def _panels(path: Path, joints: Sequence[str], across: str, up: str) -> Iterator[list[Any]]:
+    """Yields the axes of a picture, one panel a joint, and then saves it."""
+    from matplotlib.figure import Figure
+
+    columns = min(_COLUMNS, len(joints))
+    rows = -(-len(joints) // columns)
+    figure = Figure((3.2 * columns, 2.4 * rows + 0.6), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(joints))]
+    for joint, panel in zip(joints, panels, strict=True):
+        panel.set_title(joint, parse_math=False)
+    yield panels
+    figure.supxlabel(across)
+    figure.supylabel(up)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=110)

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from moh_ros.backends.base import Backend, BackendConfig, ModelInputs
+from moh_ros.backends.base import Backend, BackendConfig, ModelInputs, TorchBackend
 from moh_ros.backends.cache import ArtifactCache
 from moh_ros.backends.choice import open_backend
 from moh_ros.backends.fp8 import EmulatedBackend, measure_input_ranges
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import verify_backend
 from moh_ros.data.episodes import DataLayout, Source
 from moh_ros.errors import MohError

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from moh_ros.backends import choice, cuda, onnx, tensorrt
-from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.base import TorchBackend
 from moh_ros.errors import MohError
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from moh_ros import consensus_steps, load_policy
+from moh_ros.backends.base import TorchBackend
 from moh_ros.backends.choice import open_backend
 from moh_ros.backends.fp8 import measure_input_ranges
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import probe
 from moh_ros.model.config import preset
 from moh_ros.policy.benchmark import random_bundle

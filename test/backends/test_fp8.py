@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from moh_ros import MohError, consensus_steps
+from moh_ros.backends.base import TorchBackend
 from moh_ros.backends.fp8 import HEADROOM, EmulatedBackend, fp8_linears, measure_input_ranges, round_to_fp8
 from moh_ros.backends.graphs import GRAPHS
 from moh_ros.backends.onnx import cached_graphs
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import probe
 from moh_ros.cli.commands.export import command as export
 from moh_ros.control.robot import load_robot

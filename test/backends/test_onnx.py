@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from moh_ros import MohError, consensus_steps, load_policy
+from moh_ros.backends.base import TorchBackend
 from moh_ros.backends.choice import open_backend
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import probe
 from moh_ros.cli.commands.export import command as export
 from moh_ros.model.config import preset

@@ -12,11 +12,11 @@ import torch
 
 from moh_ros import MohError, load_policy
 from moh_ros.backends import engines, tensorrt
+from moh_ros.backends.base import TorchBackend
 from moh_ros.backends.choice import open_backend
 from moh_ros.backends.fp8 import measure_input_ranges
 from moh_ros.backends.graphs import GRAPHS, INPUTS, OUTPUTS, tensor_specs
 from moh_ros.backends.onnx import cached_graphs
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.tensorrt import TensorRtBackend
 from moh_ros.backends.verify import probe, verify_backend
 

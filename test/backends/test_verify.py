@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from moh_ros import MohError
+from moh_ros.backends.base import TorchBackend
 from moh_ros.backends.fp8 import RoundedOps, measure_input_ranges
-from moh_ros.backends.reference import TorchBackend
 from moh_ros.backends.verify import probe, verify_backend
 
 

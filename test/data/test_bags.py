@@ -7,10 +7,10 @@ import yaml
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, Reader, StoragePlugin, Writer
 
 from moh_ros.data import messages
-from moh_ros.data.bags.format import ROBOT_TOPIC, TASK_TOPIC
 from moh_ros.data.bags.reader import is_bag, read_bag, read_text
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
+from moh_ros.protocol import ROBOT_TOPIC, TASK_TOPIC
 
 
 def numbers(path):

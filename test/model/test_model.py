@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from moh_ros.backends.base import BackendConfig
-from moh_ros.backends.reference import TorchBackend
+from moh_ros.backends.base import BackendConfig, TorchBackend
 from moh_ros.backends.verify import probe
 from moh_ros.errors import MohError
 from moh_ros.model.attention import Packing

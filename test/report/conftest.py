@@ -12,8 +12,8 @@ from moh_ros.data import messages
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.messages import build
 from moh_ros.policy.consensus import Consensus
+from moh_ros.protocol import format_token
 from moh_ros.report.page import write_report
-from moh_ros.ros.protocol import format_token
 
 START = 1_700_000_000 * 10**9
 HORIZONS = (3, 6, 9, 12, 15, 18, 21, 24, 27, 30)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from moh_ros.policy.consensus import consensus_steps
-from moh_ros.report.ratios import measure_timing, sweep_ratios
+from moh_ros.report.chunks import measure_timing, sweep_ratios
 from moh_ros.report.reading import read_run
 
 

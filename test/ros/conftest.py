@@ -25,7 +25,7 @@ from moh_ros.control.robot import load_robot
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Manifest, Scaling, TaskPrompt
 from moh_ros.ros.bringup.launcher import ros_arguments
-from moh_ros.ros.remote import Remote, keep_private
+from moh_ros.ros.spin import Remote, keep_private
 from moh_ros.tasks import instructions
 
 PATIENCE = 60

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from builtin_interfaces.msg import Time
 
+from moh_ros import protocol
 from moh_ros.control.messages import ActionChunk, Request, State, Status
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED
 
 REQUEST = Request("00c0ffee", 7, 12.4, 1234.5, 0.5)
@@ -54,7 +54,7 @@ def test_a_foreign_token_is_refused(token):
 
 def test_decoding_needs_no_ros_and_the_streamer_no_model():
     script = """
-import sys, moh_ros.ros.protocol
+import sys, moh_ros.protocol
 assert not {"rclpy", "std_msgs"} & set(sys.modules)
 import moh_ros.ros.streamer.node
 assert not {"torch", "cv2"} & set(sys.modules)

@@ -5,7 +5,7 @@ import pytest
 
 from moh_ros import MohError, consensus_steps
 from moh_ros.policy.manifest import Serving
-from moh_ros.serve.clients import recognize
+from moh_ros.serve.service import recognize
 
 ALOHA = ("cam_high", "cam_left_wrist", "cam_right_wrist", "cam_low")
 

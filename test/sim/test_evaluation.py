@@ -11,7 +11,7 @@ from moh_ros.cli.main import build_app
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.policy import Policy
-from moh_ros.sim import rollout
+from moh_ros.sim import evaluation
 from moh_ros.sim.evaluation import Condition, evaluate
 from moh_ros.sim.success import TASKS
 from moh_ros.sim.world import World, shared_world
@@ -57,7 +57,7 @@ def test_what_holds_a_live_arm_is_a_fault_here_too(monkeypatch, owner, method, s
     original, world = getattr(owner, method), shared_world(1.0)
     world.reset("bread_in_bowl", 0)
     monkeypatch.setattr(owner, method, lambda *args: spoil(original(*args)) if world.time > 0.1 else original(*args))
-    monkeypatch.setattr(rollout, "TIME_LIMIT", 0.7)
+    monkeypatch.setattr(evaluation, "TIME_LIMIT", 0.7)
     [score] = evaluate([Condition("demo", "torch")], 1, tasks=["bread_in_bowl"], workers=1)
     assert score["faults"] == 1
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from moh_ros.errors import MohError
-from moh_ros.sim.layout import MAX_SPREAD, draw_layout
+from moh_ros.sim.world import MAX_SPREAD, draw_layout
 
 
 def ranges(spread):

@@ -44,7 +44,7 @@ def command(
     import rclpy
 
     from moh_ros.ros.doctor import Doctor
-    from moh_ros.ros.remote import Remote
+    from moh_ros.ros.spin import Remote
 
     use_transport_profile()
     rclpy.init(args=[], signal_handler_options=rclpy.SignalHandlerOptions.NO)

@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+import struct
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -10,10 +12,27 @@ from typing import Any, NamedTuple
 from rosbags.rosbag2 import ReaderError
 from rosbags.rosbag2.storage_mcap import McapReader
 
-from moh_ros.data.bags.format import DATA_END, MAGIC, PROVISIONAL_END, RECORD, zstd
 from moh_ros.data.messages import parse
 from moh_ros.errors import MohError
 from moh_ros.scratch import scratch_folder
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
+
+METADATA = "metadata.yaml"  # Beside the files.
+
+# Of MCAP.
+MAGIC = b"\x89MCAP0\r\n"
+RECORD = struct.Struct("<BQ")  # A record's opcode and length.
+DATA_END, FOOTER = 0x0F, 0x02
+PROVISIONAL_END = RECORD.pack(DATA_END, 4) + bytes(4) + RECORD.pack(FOOTER, 20) + bytes(20) + MAGIC  # Of an open bag.
+
+
+def names_topic(name: str, topic: str) -> bool:
+    """Whether `name`, absolute or relative to some namespace, can mean the recorded `topic`."""
+    return topic == name or topic.endswith(f"/{name}")
 
 
 class Entry(NamedTuple):

@@ -16,21 +16,13 @@ from rosbags.interfaces import Connection, ConnectionExtRosbag2, MessageDefiniti
 from rosbags.rosbag2 import CompressionMode
 from rosbags.rosbag2.storage_mcap import McapWriter
 
-from moh_ros.data.bags.format import (
-    FORMAT,
-    INFO_TOPIC,
-    LATCHED_TOPICS,
-    METADATA,
-    PROVISIONAL_END,
-    ROBOT_TOPIC,
-    TASK_TOPIC,
-    names_topic,
-    zstd,
-)
+from moh_ros.data.bags.storage import METADATA, PROVISIONAL_END, names_topic, zstd
 from moh_ros.data.messages import text, typestore
 from moh_ros.errors import MohError
+from moh_ros.protocol import CHUNK, FORMAT, INFO_TOPIC, ROBOT_TOPIC, STATUS, TASK_TOPIC
 
 FLUSH_PERIOD_S = 1.0
+LATCHED_TOPICS = (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC, STATUS, CHUNK)
 _TEXT = "std_msgs/msg/String"
 _UNLIMITED = {"sec": 9223372036, "nsec": 854775807}
 _LATCHED_PROFILE = {  # By rmw's numbers: keep the last, reliable, transient local, automatic liveliness.

@@ -6,11 +6,10 @@ from collections.abc import Callable, Generator, Iterator
 from time import monotonic
 from typing import NamedTuple, Protocol
 
+from moh_ros import protocol
 from moh_ros.control.messages import State, Status
-from moh_ros.data.bags.format import NOT_JUDGED, PRE_ROLL
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.arguments import REFUSED
-from moh_ros.ros.episodes.settings import EpisodeSettings
+from moh_ros.ros.settings import EpisodeSettings
 from moh_ros.tasks import TIME_LIMIT, task_key
 
 PATIENCE = 60.0  # Seconds that a run of N episodes waits for a node that has gone.
@@ -71,12 +70,12 @@ class EpisodeLoop:
     def _run(self) -> Script:
         settings, automatic = self._settings, self._settings.autostart
         while True:
-            yield from self._call(topics.SIM_RESET)
-            _, verdict = yield from self._cell.ask(topics.SIM_SUCCEEDED)
-            if settings.episodes and not self.played and verdict.startswith(NOT_JUDGED):
+            yield from self._call(protocol.SIM_RESET)
+            _, verdict = yield from self._cell.ask(protocol.SIM_SUCCEEDED)
+            if settings.episodes and not self.played and verdict.startswith(protocol.NOT_JUDGED):
                 _log.error("error: %s", verdict)
                 return self._cell.finish(REFUSED)
-            yield from _sleep(PRE_ROLL + 0.05)  # So that the bag shows this layout alone.
+            yield from _sleep(protocol.PRE_ROLL + 0.05)  # So that the bag shows this layout alone.
             if self.played and automatic and not self._cell.is_home(with_grippers=True):  # It had kept its grip.
                 automatic = yield from self._home()
             yield from self._wait_for("moh_policy")
@@ -86,7 +85,7 @@ class EpisodeLoop:
             yield from self._play(TIME_LIMIT)
             yield from self._call(protocol.STOP)
             yield from self._until("waiting for the arm to rest", lambda: self._status.is_resting)
-            yield from self._call(topics.SIM_FILM, patience=math.inf)
+            yield from self._call(protocol.SIM_FILM, patience=math.inf)
             if self.played == settings.episodes:
                 _log.info("%d of %d episodes succeeded", self.successes, self.played)
                 return self._cell.finish(int(self.successes < self.played))
@@ -110,15 +109,17 @@ class EpisodeLoop:
     def _play(self, time_limit: float) -> Script:
         """A fault fails the episode. `time_limit` is in seconds at full speed, since the task was last changed."""
         self.seconds = self._task_seconds = 0.0
-        outcome = NOT_JUDGED
+        outcome = protocol.NOT_JUDGED
         while not (ending := self._find_ending(outcome, time_limit)):
             is_moving, since = self._status.state.in_rollout, monotonic()
             self.activity = f"episode {self.played + 1}{'' if is_moving else ', stopped'}"
             if is_moving and self._has_scene:
                 done, reason = yield from self._cell.ask(
-                    topics.SIM_SUCCEEDED, lambda: not self._status.state.in_rollout
+                    protocol.SIM_SUCCEEDED, lambda: not self._status.state.in_rollout
                 )
-                outcome = "success" if done else NOT_JUDGED if reason.startswith(NOT_JUDGED) else "failure"
+                outcome = (
+                    "success" if done else protocol.NOT_JUDGED if reason.startswith(protocol.NOT_JUDGED) else "failure"
+                )
             else:
                 yield
             elapsed = is_moving * (monotonic() - since)

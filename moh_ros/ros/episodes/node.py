@@ -10,21 +10,19 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Header, String
 from std_srvs.srv import Trigger
 
+from moh_ros import protocol
 from moh_ros.control.robot import load_robot
-from moh_ros.data.bags.format import TASK_TOPIC
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.episodes.loop import Answer, EpisodeLoop
-from moh_ros.ros.episodes.settings import EpisodeSettings
-from moh_ros.ros.graph import listens, simulator_alone
+from moh_ros.ros.graph import listens, recorder_is_ready, simulator_alone
 from moh_ros.ros.node import LATCHED, LATCHED_QUEUE, LATEST, OK, Health, MohNode, take_all
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.recorder.readiness import recorder_is_ready
+from moh_ros.ros.settings import EpisodeSettings
 
 PERIOD = 0.05
 INTERRUPTED = 130
 MOTIONS = (protocol.START, protocol.HOME)
-SERVICES = (*MOTIONS, protocol.STOP, topics.SIM_RESET, topics.SIM_SUCCEEDED, topics.SIM_FILM)
+SERVICES = (*MOTIONS, protocol.STOP, protocol.SIM_RESET, protocol.SIM_SUCCEEDED, protocol.SIM_FILM)
 
 
 class EpisodesNode(MohNode):
@@ -35,10 +33,10 @@ class EpisodesNode(MohNode):
         self._loop = loop = EpisodeLoop(self, self._settings, has_scene=self._robot.simulated)
         self._commanded: dict[str, float] = {}
         self._triggers: dict[str, Any] = {name: self.create_client(Trigger, name) for name in SERVICES}
-        self._outcome = self.create_publisher(String, topics.OUTCOME, 10)
+        self._outcome = self.create_publisher(String, protocol.OUTCOME, 10)
         self._requests = self.mailbox(Header, protocol.REQUEST, LATEST)
         self._commands = self.mailbox(JointState, protocol.COMMAND, LATEST)
-        self.create_subscription(String, TASK_TOPIC, lambda message: loop.set_task(message.data), LATCHED)
+        self.create_subscription(String, protocol.TASK_TOPIC, lambda message: loop.set_task(message.data), LATCHED)
         self.create_subscription(DiagnosticStatus, protocol.STATUS, self._on_status, LATCHED_QUEUE)
         self.create_steady_timer(PERIOD, loop.advance)
 

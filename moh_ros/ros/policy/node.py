@@ -13,15 +13,14 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Header, String
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros import protocol
 from moh_ros.control.messages import Request
-from moh_ros.data.bags.format import FORMAT, INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observation, Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import default_min_horizons
 from moh_ros.policy.deployment import Deployment
 from moh_ros.policy.runner import InferenceResult
-from moh_ros.ros import protocol
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, loss_advice
@@ -50,7 +49,8 @@ class PolicyNode(MohNode):
         self._holds = self.create_publisher(DiagnosticStatus, protocol.HOLD, 10)
         self._telemetry = TelemetryPublisher(self)
         self._texts = {
-            name: self.create_publisher(String, name, LATCHED) for name in (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC)
+            name: self.create_publisher(String, name, LATCHED)
+            for name in (protocol.ROBOT_TOPIC, protocol.TASK_TOPIC, protocol.INFO_TOPIC)
         }
 
         import_module("moh_ros.policy.policy")  # Before the collector starts, which would slow torch's import.
@@ -68,8 +68,8 @@ class PolicyNode(MohNode):
         self._failure = ""
         self._latest: dict[str, object] = {}
 
-        self._texts[ROBOT_TOPIC].publish(String(data=robot.model_dump_json()))
-        self._texts[TASK_TOPIC].publish(String(data=instruction(settings.task)))
+        self._texts[protocol.ROBOT_TOPIC].publish(String(data=robot.model_dump_json()))
+        self._texts[protocol.TASK_TOPIC].publish(String(data=instruction(settings.task)))
         self._publish_info(settings)
         if settings.consensus.min_horizons is None:
             self._settings.set("consensus.min_horizons", default_min_horizons(self._policy.horizons))
@@ -101,21 +101,21 @@ class PolicyNode(MohNode):
         settings.check(self._deployment)
         task = instruction(settings.task)
         if task != instruction(self._settings.value.task):
-            self._texts[TASK_TOPIC].publish(String(data=task))
+            self._texts[protocol.TASK_TOPIC].publish(String(data=task))
             self._hold("the task changed", is_fault=False)
         self._publish_info(settings)
 
     def _publish_info(self, settings: PolicySettings) -> None:
         """Publishes the model and the consensus settings, latched for a recorder that starts later."""
         info = {
-            "format": FORMAT,
+            "format": protocol.FORMAT,
             "model": settings.model,
             "backend": self._policy.backend_name,
             "horizons": self._policy.horizons,
             "rate_hz": self._deployment.rate_hz,
             "consensus": settings.consensus.model_dump(),
         }
-        self._texts[INFO_TOPIC].publish(String(data=json.dumps(info)))
+        self._texts[protocol.INFO_TOPIC].publish(String(data=json.dumps(info)))
         if not settings.consensus.ratio_has_effect(self._policy.horizons):
             self.get_logger().info(self._fixed_length_notice(settings))
 

@@ -8,16 +8,16 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.node import Node
 from std_msgs.msg import Float64, Float64MultiArray, Header, MultiArrayDimension
 
-from moh_ros.ros import topics
+from moh_ros import protocol
 from moh_ros.ros.node import key_values
 
 
 class TelemetryPublisher:
     def __init__(self, node: Node) -> None:
-        self._disagreement = node.create_publisher(Float64MultiArray, topics.DISAGREEMENT, 10)
-        self._threshold = node.create_publisher(Float64, topics.THRESHOLD, 10)
-        self._gate_weights = node.create_publisher(Float64MultiArray, topics.GATE_WEIGHTS, 10)
-        self._inference = node.create_publisher(DiagnosticArray, topics.INFERENCE, 10)
+        self._disagreement = node.create_publisher(Float64MultiArray, protocol.DISAGREEMENT, 10)
+        self._threshold = node.create_publisher(Float64, protocol.THRESHOLD, 10)
+        self._gate_weights = node.create_publisher(Float64MultiArray, protocol.GATE_WEIGHTS, 10)
+        self._inference = node.create_publisher(DiagnosticArray, protocol.INFERENCE, 10)
 
     def publish(
         self,

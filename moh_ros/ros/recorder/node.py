@@ -14,22 +14,20 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros import protocol
 from moh_ros.control.robot import Robot, load_robot
-from moh_ros.data.bags.format import INFO_TOPIC, TASK_TOPIC
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.commands import recorded_topic
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.adaptive_qos import AdaptiveQosSubscription
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.interfaces import command_type
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.sensors import image_type
-from moh_ros.ros.recorder.folder import clear_empty_bags, make_folder
-from moh_ros.ros.recorder.recording import Recording
-from moh_ros.ros.recorder.settings import RecorderSettings
+from moh_ros.ros.recorder.recording import Recording, clear_empty_bags, make_folder
+from moh_ros.ros.settings import RecorderSettings
 from moh_ros.tasks import instruction, require_task
 
 BRAKING = 3.0  # Seconds that an interrupted recorder waits for the rollout to end.
@@ -47,10 +45,10 @@ def recorded_topics(robot: Robot) -> dict[str, type]:
         protocol.CHUNK: JointTrajectory,
         protocol.HOLD: DiagnosticStatus,
         protocol.EMERGENCY_STOP: Bool,
-        topics.DISAGREEMENT: Float64MultiArray,
-        topics.THRESHOLD: Float64,
-        topics.GATE_WEIGHTS: Float64MultiArray,
-        topics.INFERENCE: DiagnosticArray,
+        protocol.DISAGREEMENT: Float64MultiArray,
+        protocol.THRESHOLD: Float64,
+        protocol.GATE_WEIGHTS: Float64MultiArray,
+        protocol.INFERENCE: DiagnosticArray,
         "/diagnostics": DiagnosticArray,
         "/parameter_events": ParameterEvent,
     }
@@ -64,11 +62,11 @@ class RecorderNode(MohNode):
         self._check(settings)
         self._robot, self._recording = load_robot(settings.robot), Recording(make_folder(settings.record))
         clear_empty_bags(self._recording.folder)
-        self._texts = {TASK_TOPIC: "", INFO_TOPIC: "{}"}
+        self._texts = {protocol.TASK_TOPIC: "", protocol.INFO_TOPIC: "{}"}
         self._rollout, self._saved = "", 0
         self._heard: dict[str, float] = {}
         self._deadline: float | None = None
-        self._unheard = {TASK_TOPIC, INFO_TOPIC, protocol.STATUS}
+        self._unheard = {protocol.TASK_TOPIC, protocol.INFO_TOPIC, protocol.STATUS}
         self._ready_by: float | None = None
         self._is_ready = self._has_outcome = False
         self._close_by = math.inf
@@ -78,9 +76,9 @@ class RecorderNode(MohNode):
             depth = 10 if "Image" in message_type.__name__ else 200
             AdaptiveQosSubscription(self, message_type, topic, partial(self._add, topic, message_type), depth, raw=True)
         if settings.role == "teleop":
-            self.create_trigger_service(topics.RECORD_START, self._start_demonstration)
-            self.create_trigger_service(topics.RECORD_STOP, self._close)
-            self.create_trigger_service(topics.RECORD_DISCARD, self._discard)
+            self.create_trigger_service(protocol.RECORD_START, self._start_demonstration)
+            self.create_trigger_service(protocol.RECORD_STOP, self._close)
+            self.create_trigger_service(protocol.RECORD_DISCARD, self._discard)
         else:
             for topic in self._texts:
                 self.create_subscription(String, topic, partial(self._on_text, topic), LATCHED, raw=True)
@@ -127,9 +125,9 @@ class RecorderNode(MohNode):
         if status.state.in_rollout and status.rollout != self._rollout:
             self._end_rollout()
             self._rollout = status.rollout
-            info = {**json.loads(self._texts[INFO_TOPIC]), "rollout": status.rollout}
+            info = {**json.loads(self._texts[protocol.INFO_TOPIC]), "rollout": status.rollout}
             with suppress(MohError):  # It has been logged.
-                self._recording.open(self._robot.model_dump_json(), self._texts[TASK_TOPIC], info)
+                self._recording.open(self._robot.model_dump_json(), self._texts[protocol.TASK_TOPIC], info)
         if self._rollout:
             self._add(protocol.STATUS, DiagnosticStatus, data)
             if not status.state.in_rollout and not status.braking:
@@ -138,7 +136,7 @@ class RecorderNode(MohNode):
 
     def _on_outcome(self, data: bytes) -> None:
         if self._rollout:  # One that comes between two bags is not the next one's.
-            self._add(topics.OUTCOME, String, data)
+            self._add(protocol.OUTCOME, String, data)
             self._has_outcome = True
             self._close_if_due()
 
@@ -165,7 +163,7 @@ class RecorderNode(MohNode):
         if silent:
             self.get_logger().warning(f"nothing comes on {silent}, so the bags will lack it")
         self._is_ready = True
-        self.create_subscription(String, topics.OUTCOME, self._on_outcome, 10, raw=True)
+        self.create_subscription(String, protocol.OUTCOME, self._on_outcome, 10, raw=True)
 
     def _silent_sensors(self) -> str:
         sensors = [*(camera.topic for camera in self._robot.cameras.values()), *self._robot.joint_states]

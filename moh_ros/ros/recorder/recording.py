@@ -1,22 +1,29 @@
 """A folder of bags, written on a thread so that compression never delays a message's time of arrival."""
 
 import logging
+import os
+import re
+import shutil
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from moh_ros.data.bags.format import PRE_ROLL
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.errors import MohError
-from moh_ros.ros.recorder.folder import make_folder, new_bag_path
+from moh_ros.protocol import PRE_ROLL
 
 MAX_BACKLOG = 2**30  # Bytes.
 
 _log = logging.getLogger(__name__)
+
+_ROOM = 2**18  # Bytes. A disk that cannot take these is full.
+_EMPTY_BYTES, _ABANDONED_S = 100, 10.0  # An MCAP file's header; and the age by which a live bag has more than that.
 
 
 class Recording:
@@ -94,3 +101,37 @@ class Recording:
         if fault != self.fault:
             _log.error("error: %s", fault)
         self.fault, self.has_failed = fault, True
+
+
+def make_folder(record: str | Path) -> Path:
+    """The folder, made if need be, and tried by writing to it."""
+    if not record:
+        raise MohError("no folder to record in; pass record:=DIR")
+    folder = Path(record).expanduser().absolute()
+    try:
+        for path in (folder, *folder.parents):
+            if path.is_symlink() and not path.exists():
+                raise MohError(f"cannot record in {folder}: {path} is a link to {path.readlink()}, which is not there")
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(bytes(_ROOM))
+    except OSError as error:
+        raise MohError(f"cannot record in {folder}: {error.strerror}") from None
+    return folder
+
+
+def new_bag_path(folder: Path, task: str) -> Path:
+    """`TIME-TASK`, with a number if that is taken."""
+    words = re.sub(r"[^a-z0-9]+", "_", task.lower())[:40].strip("_")
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{words}".rstrip("-")
+    paths = (folder / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def clear_empty_bags(folder: Path) -> None:
+    """Deletes what a recorder left that was killed before it had written a message."""
+    for file in folder.glob(f"{'[0-9]' * 8}-{'[0-9]' * 6}*/*.mcap"):
+        if file.stem == file.parent.name and file.is_file() and list(file.parent.iterdir()) == [file]:
+            details = file.stat()
+            if details.st_size <= _EMPTY_BYTES and time.time() - details.st_mtime > _ABANDONED_S:
+                shutil.rmtree(file.parent, ignore_errors=True)

@@ -12,17 +12,16 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray, Header, String
 
+from moh_ros import protocol
 from moh_ros.control.robot import Group, Robot, load_robot
-from moh_ros.data.bags.format import TASK_TOPIC
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.arguments import REFUSED
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import LATCHED, LATCHED_QUEUE, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
+from moh_ros.ros.settings import SimSettings
 from moh_ros.ros.simulator.endpoints import ControllerEndpoints
 from moh_ros.ros.simulator.scene import FPS, Scene
-from moh_ros.ros.simulator.settings import SimSettings
 from moh_ros.sim.controller import SimController
 from moh_ros.sim.kinematics import JOINTS
 from moh_ros.sim.world import CAMERAS, TICK, World
@@ -52,13 +51,15 @@ class SimNode(MohNode):
         self._controllers = [self._add_controller(group) for group in robot.groups.values()]
         self._joint_states = [self.create_publisher(JointState, topic, 10) for topic in robot.joint_states]
         self._cameras = {name: self.create_publisher(Image, camera.topic, 2) for name, camera in robot.cameras.items()}
-        self.create_subscription(Float64MultiArray, topics.PUSH, self._on_push, 1)
+        self.create_subscription(Float64MultiArray, protocol.PUSH, self._on_push, 1)
         self._scene = scene = Scene(world, settings)
         self._lay()
-        self.create_trigger_service(topics.SIM_RESET, self._lay)
-        self.create_trigger_service(topics.SIM_SUCCEEDED, scene.judge)
-        self.create_trigger_service(topics.SIM_FILM, scene.end_film)
-        self.create_subscription(String, TASK_TOPIC, lambda message: setattr(scene, "task", message.data), LATCHED)
+        self.create_trigger_service(protocol.SIM_RESET, self._lay)
+        self.create_trigger_service(protocol.SIM_SUCCEEDED, scene.judge)
+        self.create_trigger_service(protocol.SIM_FILM, scene.end_film)
+        self.create_subscription(
+            String, protocol.TASK_TOPIC, lambda message: setattr(scene, "task", message.data), LATCHED
+        )
         self.create_subscription(
             DiagnosticStatus,
             protocol.STATUS,
@@ -113,7 +114,7 @@ class SimNode(MohNode):
 
     def _on_push(self, message: Float64MultiArray) -> None:
         if len(message.data) != len(JOINTS) or not np.isfinite(message.data).all():
-            self._reject(f"{topics.PUSH} takes one finite offset for each of {', '.join(JOINTS)}")
+            self._reject(f"{protocol.PUSH} takes one finite offset for each of {', '.join(JOINTS)}")
         else:
             self._push = np.array(message.data)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from moh_ros.control.messages import State, Status
-from moh_ros.data.bags.format import NOT_JUDGED
 from moh_ros.errors import MohError
-from moh_ros.ros.simulator.settings import SimSettings
-from moh_ros.sim.disturbance import scatter_start
+from moh_ros.protocol import NOT_JUDGED
+from moh_ros.ros.settings import SimSettings
+from moh_ros.sim.expert import scatter_start
 from moh_ros.sim.success import TASKS, simulated_task
 from moh_ros.sim.video import write_video
 from moh_ros.sim.world import World

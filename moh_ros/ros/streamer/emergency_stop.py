@@ -14,8 +14,8 @@ from rclpy.subscription import Subscription
 from rclpy.utilities import get_rmw_implementation_identifier
 from std_msgs.msg import Bool
 
+from moh_ros import protocol
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol
 from moh_ros.ros.node import MohNode
 
 DISCOVERY = 5.0  # Seconds before a restarted streamer takes a pressed button that it does not see for gone.

@@ -11,23 +11,22 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Header
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros import protocol
 from moh_ros.control.executor import ChunkFollower
 from moh_ros.control.messages import State
 from moh_ros.control.robot import Array, load_robot
 from moh_ros.data.joints import JointStates
 from moh_ros.errors import MohError, UnknownNameError
-from moh_ros.ros import protocol
-from moh_ros.ros.graph import listens
+from moh_ros.ros.graph import listens, recorder_is_ready
 from moh_ros.ros.joint_feed import JointFeed
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
-from moh_ros.ros.recorder.readiness import recorder_is_ready
+from moh_ros.ros.settings import StreamerSettings
 from moh_ros.ros.streamer.cadence import Cadence
 from moh_ros.ros.streamer.emergency_stop import EmergencyStop
 from moh_ros.ros.streamer.gripper_output import GripperAction
 from moh_ros.ros.streamer.outputs import CommandTopic, ForwardPosition, Interbotix, Output
 from moh_ros.ros.streamer.peers import Peers
-from moh_ros.ros.streamer.settings import StreamerSettings
 from moh_ros.ros.streamer.trajectory_output import Trajectory
 
 EXIT_TIMEOUT = 3.0

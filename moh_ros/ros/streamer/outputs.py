@@ -11,12 +11,12 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
+from moh_ros import protocol
 from moh_ros.control.executor import ChunkFollower
 from moh_ros.control.messages import State
 from moh_ros.control.robot import Array, Group, Robot
 from moh_ros.control.stream import CommandStream
-from moh_ros.data.bags.format import SENT
-from moh_ros.ros import protocol
+from moh_ros.protocol import SENT
 from moh_ros.ros.graph import LINGERS, other_publishers
 from moh_ros.ros.interfaces import command_type
 from moh_ros.ros.joint_feed import Arrival

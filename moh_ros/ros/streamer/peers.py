@@ -5,10 +5,10 @@ from typing import Any
 
 from std_msgs.msg import String
 
+from moh_ros import protocol
 from moh_ros.control.robot import Robot
-from moh_ros.data.bags.format import ROBOT_TOPIC
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol
+from moh_ros.protocol import ROBOT_TOPIC
 from moh_ros.ros.graph import LINGERS, other_publishers, real_arm, simulator_alone
 from moh_ros.ros.node import LATCHED, MohNode
 

@@ -13,11 +13,11 @@ import rclpy
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
+from moh_ros import protocol
 from moh_ros.control.robot import load_robot
 from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import read_bag, read_text
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.bringup import launcher as bringup
 from moh_ros.ros.bringup.plan import Process

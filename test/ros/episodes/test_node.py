@@ -4,16 +4,16 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
+from moh_ros import protocol
 from moh_ros.control.messages import State, Status
 from moh_ros.data.bags.reader import read_text
 from moh_ros.resources import shipped
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.episodes import loop
 from moh_ros.ros.episodes.node import SERVICES, EpisodesNode
+from moh_ros.ros.graph import recorder_is_ready
 from moh_ros.ros.node import LATCHED
 from moh_ros.ros.policy.node import PolicyNode
 from moh_ros.ros.recorder.node import RecorderNode
-from moh_ros.ros.recorder.readiness import recorder_is_ready
 from moh_ros.ros.simulator.node import SimNode
 from moh_ros.ros.streamer.node import StreamerNode
 
@@ -42,7 +42,7 @@ def test_failed_episodes_end_with_status_one_and_a_stop_by_the_user_lasts(ros, b
     ros.until(lambda: ros.call("moh/start").success)
     ros.until(episodes.finished.done)
     assert episodes.finished.result() == 1 and episodes.health().values["episodes"] == 2
-    assert [ros.call(topics.SIM_RESET).message for _ in range(2)] == ["2", "2"]
+    assert [ros.call(protocol.SIM_RESET).message for _ in range(2)] == ["2", "2"]
 
 
 def test_a_count_of_episodes_is_refused_for_a_task_that_cannot_be_judged(ros, caplog):
@@ -84,4 +84,4 @@ def test_set_up_for_the_simulator_it_never_starts_another_arm(ros, bundle, calls
     ros.add(EpisodesNode)
     ros.says("moh_episodes", "moh/start: waiting")
     ros.spin(1)
-    assert topics.SIM_RESET in calls and protocol.START not in calls
+    assert protocol.SIM_RESET in calls and protocol.START not in calls

@@ -9,6 +9,7 @@ from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Float64, Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros import protocol
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.messages import Request, State, Status
 from moh_ros.control.robot import load_robot
@@ -16,7 +17,6 @@ from moh_ros.data.bags.reader import read_bag
 from moh_ros.data.joints import stamp_ns
 from moh_ros.data.observation import Observer
 from moh_ros.policy.policy import Policy
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.graph import listens
 from moh_ros.ros.node import LATCHED, LATEST
 from moh_ros.ros.policy.node import PolicyNode
@@ -57,10 +57,10 @@ def asker(ros, bundle):
 @pytest.mark.parametrize("qos", [10, qos_profile_sensor_data], ids=["reliable", "best effort"])
 def test_publishers_that_start_late_are_heard_and_each_request_is_answered_once(ros, asker, make_sensors, qos):
     ros.says("moh_policy", "camera scene has never been received")
-    disagreement = ros.collect(Float64MultiArray, topics.DISAGREEMENT)
-    thresholds = ros.collect(Float64, topics.THRESHOLD)
-    gates = ros.collect(Float64MultiArray, topics.GATE_WEIGHTS)
-    inferences = ros.collect(DiagnosticArray, topics.INFERENCE)
+    disagreement = ros.collect(Float64MultiArray, protocol.DISAGREEMENT)
+    thresholds = ros.collect(Float64, protocol.THRESHOLD)
+    gates = ros.collect(Float64MultiArray, protocol.GATE_WEIGHTS)
+    inferences = ros.collect(DiagnosticArray, protocol.INFERENCE)
     sensors = make_sensors(qos)
     steps = asker.ask()
     ros.spin(0.3)
@@ -172,7 +172,7 @@ def test_a_live_run_and_its_bag_give_the_same_model_inputs(ros, asker, make_sens
     ros.add(RecorderNode, parameters={"record": str(tmp_path / "bags")})
     status = ros.probe.create_publisher(DiagnosticStatus, protocol.STATUS, LATCHED)
     status.publish(protocol.encode_status(Status(State.STOPPED)))
-    ros.until(lambda: listens(ros.probe, "moh_recorder", topics.OUTCOME))
+    ros.until(lambda: listens(ros.probe, "moh_recorder", protocol.OUTCOME))
     asker.ask()
     status.publish(protocol.encode_status(Status(State.RUNNING, "r")))
     ros.says("moh_recorder", "recording")
@@ -189,7 +189,7 @@ def test_a_live_run_and_its_bag_give_the_same_model_inputs(ros, asker, make_sens
         name: {stamp_ns(message): message for message in (entry.parse() for entry in read_bag(bag, [topic]))}
         for name, topic in sources.items()
     }
-    reports = [entry.parse() for entry in read_bag(bag, [topics.INFERENCE])]
+    reports = [entry.parse() for entry in read_bag(bag, [protocol.INFERENCE])]
     reports = [report for report in reports if protocol.parse_token(report.header.frame_id).serial in serials]
     for report, (images, state, task, _) in zip(reports, live, strict=True):
         values = {pair.key: pair.value for pair in report.status[0].values}

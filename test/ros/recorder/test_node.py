@@ -7,29 +7,28 @@ import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Float64MultiArray, String
 
+from moh_ros import protocol
 from moh_ros.control.messages import State, Status
 from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import Entry, read_bag, read_text
 from moh_ros.errors import MohError
-from moh_ros.ros import protocol, topics
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
+from moh_ros.ros.graph import recorder_is_ready
 from moh_ros.ros.node import LATCHED
-from moh_ros.ros.recorder.folder import clear_empty_bags, make_folder
 from moh_ros.ros.recorder.node import RecorderNode
-from moh_ros.ros.recorder.readiness import recorder_is_ready
-from moh_ros.ros.recorder.recording import Recording
+from moh_ros.ros.recorder.recording import Recording, clear_empty_bags, make_folder
 
 
 def start(ros):
-    return ros.until(lambda: (answer := ros.call(topics.RECORD_START)).success and answer.message)
+    return ros.until(lambda: (answer := ros.call(protocol.RECORD_START)).success and answer.message)
 
 
 def test_demonstrations_are_started_stopped_and_discarded(ros, make_sensors, tmp_path):
     folder = tmp_path / "demonstrations"
     ros.add(RecorderNode, parameters={"record": str(folder), "role": "teleop", "task": "pour_milk"})
-    refusal = ros.call(topics.RECORD_START)
+    refusal = ros.call(protocol.RECORD_START)
     assert not refusal.success and "/camera/wrist/image_raw" in refusal.message
-    assert not ros.call(topics.RECORD_STOP).success
+    assert not ros.call(protocol.RECORD_STOP).success
 
     sensors = make_sensors()
     arm, gripper = (
@@ -45,15 +44,15 @@ def test_demonstrations_are_started_stopped_and_discarded(ros, make_sensors, tmp
 
     ros.probe.create_timer(0.02, teleoperate)
     start(ros)
-    assert "stop or discard it first" in ros.call(topics.RECORD_START).message
-    assert ros.call(topics.RECORD_DISCARD).success and not any(folder.iterdir())
+    assert "stop or discard it first" in ros.call(protocol.RECORD_START).message
+    assert ros.call(protocol.RECORD_DISCARD).success and not any(folder.iterdir())
 
     assert ros.set("/moh_recorder", "task", "../put <it> away").successful
     start(ros)
     sent.clear()
     ros.until(lambda: len(sent) > 40)
-    assert ros.call(topics.RECORD_STOP).success
-    assert not ros.call(topics.RECORD_DISCARD).success
+    assert ros.call(protocol.RECORD_STOP).success
+    assert not ros.call(protocol.RECORD_DISCARD).success
     [bag] = folder.iterdir()
     source = BagSource(bag)
     episode = source.read(source.layout(), lambda _: None)
@@ -97,12 +96,12 @@ def test_a_full_disk_is_said_at_once_refuses_and_fails_the_status(ros, make_sens
     ros.until((bag / "metadata.yaml").exists)
     limit_files(recorder, 100_000)
     ros.until(lambda: f"cannot write to {bag}" in recorder.output())
-    stop, again = ros.call(topics.RECORD_STOP), ros.call(topics.RECORD_START)
+    stop, again = ros.call(protocol.RECORD_STOP), ros.call(protocol.RECORD_START)
     assert not stop.success and str(bag) in stop.message and read_text(bag, "moh/task") == "wave"
     assert not again.success and "cannot record in" in again.message and list(bag.parent.iterdir()) == [bag]
     limit_files(recorder, resource.RLIM_INFINITY)
     start(ros)
-    assert ros.call(topics.RECORD_STOP).success
+    assert ros.call(protocol.RECORD_STOP).success
     recorder.terminate()
     assert recorder.wait(30) == LOST_RECORDING
 

@@ -5,8 +5,8 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+from moh_ros import protocol
 from moh_ros.errors import MohError
-from moh_ros.ros import topics
 from moh_ros.ros.simulator.node import SimNode
 from moh_ros.sim.kinematics import HOME, JOINTS
 
@@ -29,8 +29,8 @@ def test_it_runs_by_itself_and_obeys_either_controller(ros):
     goal = JointTrajectoryPoint(positions=[*HOME[6:0:-1], -0.1], time_from_start=Duration(nanosec=4 * 10**8))
     trajectory.publish(JointTrajectory(joint_names=JOINTS[6::-1], points=[goal]))
     reaches(-0.1)
-    assert not ros.call(topics.SIM_SUCCEEDED).success
-    assert ros.call(topics.SIM_RESET).message == "1"
+    assert not ros.call(protocol.SIM_SUCCEEDED).success
+    assert ros.call(protocol.SIM_RESET).message == "1"
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray, Header
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros import protocol
 from moh_ros.control.messages import ActionChunk
 from moh_ros.control.robot import Group
-from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED, LATEST, MohNode
 from moh_ros.ros.simulator.endpoints import ControllerEndpoints
 from moh_ros.ros.streamer.node import StreamerNode

@@ -7,8 +7,8 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_msgs.msg import Bool
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
-from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED, LATEST
 from moh_ros.ros.streamer.emergency_stop import EmergencyStop
 

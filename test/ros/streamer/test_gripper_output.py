@@ -8,8 +8,8 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.task import Future
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
-from moh_ros.ros import protocol
 
 
 class Hand:

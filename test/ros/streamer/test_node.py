@@ -13,9 +13,9 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
 from moh_ros.control.robot import load_robot
-from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED
 
 
@@ -143,7 +143,7 @@ def test_new_processes_that_come_and_go_cause_no_fault(ros, make_bench):
     bound = [line.split() for line in Path("/proc/net/udp").read_text().splitlines()[1:]]
     assert {fields[1].partition(":")[0] for fields in bound if fields[9] in sockets} == {"0100007F"}  # 127.0.0.1
     script = (
-        "import rclpy; from moh_ros.ros.remote import Remote; rclpy.init();"
+        "import rclpy; from moh_ros.ros.spin import Remote; rclpy.init();"
         "assert Remote(rclpy.create_node('caller')).set('/moh_streamer', 'speed_scale', 0.9).successful"
     )
     callers = [ros.run("-c", script) for _ in range(4)]

@@ -5,9 +5,9 @@ from rclpy.node import Node
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
 from moh_ros.control.robot import load_robot
-from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED, MohNode
 from moh_ros.ros.streamer.controller_check import make_check
 

@@ -11,10 +11,10 @@ from rclpy.serialization import deserialize_message
 from std_msgs.msg import Float64
 from trajectory_msgs.msg import JointTrajectory
 
+from moh_ros import protocol
 from moh_ros.control.messages import State
 from moh_ros.control.trajectory import Spline
 from moh_ros.data.messages import parse
-from moh_ros.ros import protocol
 from moh_ros.ros.node import LATCHED
 from moh_ros.ros.streamer.trajectory_output import UR_SLIDER, SplineEncoder
 

@@ -1,4 +1,4 @@
-"""What moh_policy and moh_streamer tell each other, in standard messages and without a shared clock.
+"""The nodes' topics and services, and what they tell each other: in standard messages, without a shared clock.
 
 While the streamer wants a chunk, it repeats a request whose token says which step is being executed. The policy
 answers each serial once, with the token that was the latest when it observed. So a lost request, or a policy that
@@ -23,8 +23,24 @@ STATUS = "moh/status"  # diagnostic_msgs/DiagnosticStatus, from the streamer at 
 COMMAND = "moh/command"  # sensor_msgs/JointState, from the streamer: the command in force, up to 100 times a second.
 EMERGENCY_STOP = "moh/emergency_stop"  # std_msgs/Bool, of any QoS; also a std_srvs/Trigger service.
 START, STOP, HOME, RESET = "moh/start", "moh/stop", "moh/home", "moh/reset"  # std_srvs/Trigger.
+ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC = "moh/robot", "moh/task", "moh/info"
+
+# For people and bags.
+DISAGREEMENT = "moh/disagreement"  # std_msgs/Float64MultiArray, (H,). The first label is "step " and the chunk's token.
+THRESHOLD = "moh/threshold"  # std_msgs/Float64.
+GATE_WEIGHTS = "moh/gate_weights"  # std_msgs/Float64MultiArray, (H, horizons), labelled likewise.
+INFERENCE = "moh/inference"  # diagnostic_msgs/DiagnosticArray with the chunk's header: steps, threshold, times, stamps.
+
+OUTCOME = "moh/outcome"  # std_msgs/String, at the end of an episode: success, failure or not judged.
+PUSH = "moh_sim/push"  # std_msgs/Float64MultiArray: offsets that the simulated arm adds to its commands.
+SIM_RESET, SIM_SUCCEEDED, SIM_FILM = "moh_sim/reset", "moh_sim/succeeded", "moh_sim/end_film"  # std_srvs/Trigger.
+RECORD_START, RECORD_STOP, RECORD_DISCARD = "moh/record/start", "moh/record/stop", "moh/record/discard"
 
 REPEAT = 0.01  # Seconds between the repeats of an open request.
+FORMAT = 1  # Of a bag, as moh/info and its metadata give it.
+SENT = "sent"  # The `frame_id` on moh/command, except in a dry run.
+NOT_JUDGED = "not judged"  # On moh/outcome, besides success and failure.
+PRE_ROLL = 0.25  # Seconds before its start that a bag holds: the first chunk's inputs, and what overtook the status.
 
 
 @dataclass(frozen=True)
