@@ -56,10 +56,6 @@ class GripperGoals:
     def _snap(self, position: float) -> float:
         """Nearly shut means shut: only then does a gripper press on a thin object."""
         margin = DEADBAND * self._span / 2
-        return (
-            self._lower
-            if position < self._lower + margin
-            else self._upper
-            if position > self._upper - margin
-            else position
-        )
+        if position < self._lower + margin:
+            return self._lower
+        return self._upper if position > self._upper - margin else position

@@ -25,14 +25,12 @@ class InferenceScheduler:
         # A chunk loses one latency to steps that ran meanwhile, and needs another to cover the next inference.
         needed = ceil(2 * self.latency * rate_hz * speed - 1e-6)
         self._early = agreed >= needed and timeline.remaining / speed >= self.latency - 1e-6
-        self.advice = (
-            ""
-            if agreed >= needed
-            else (
+        self.advice = ""
+        if agreed < needed:
+            self.advice = (
                 f"stop-and-go: {agreed} agreed steps cannot hide {self.latency * 1e3:.0f} ms of latency; raise "
                 f"consensus.min_steps to {needed}, lower speed to {speed * agreed / needed:.2f}, or infer faster"
             )
-        )
 
     def is_early_start(self, timeline: Timeline, speed: float) -> bool:
         """Whether a chunk asked for now would come just before the arm begins to brake for the last agreed step."""

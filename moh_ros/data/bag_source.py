@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from moh_ros.control.joint_space import robot_space
+from moh_ros.control.limits import Limits
 from moh_ros.control.robot import Robot
 from moh_ros.data.bags.reader import Contents, Entry, find_topics, read_bag, read_contents, read_text
 from moh_ros.data.clock import CLOCK_TOPIC, RobotClock
@@ -141,7 +142,7 @@ class BagReplay:
         self, robot: Robot, layout: DataLayout, sink: FrameSink, task: str | None, from_streamer: bool
     ) -> None:
         self._robot, self._sink, self._task, self._task_is_fixed = robot, sink, task or "", bool(task)
-        self.space = robot_space(robot, layout.embodiment)
+        self.space, self._limits = robot_space(robot, layout.embodiment), Limits(robot)
         self._observer = Observer(robot, layout.cameras, recorded=True)
         self._period = round(1e9 / self.space.embodiment.rate_hz)
         self._commands = {name: Commands(robot, group, from_streamer) for name, group in robot.groups.items()}
@@ -207,8 +208,7 @@ class BagReplay:
         if not len(commanded):
             raise MohError("no command was sent while the cameras and joints were recorded")
         # A wait before the first motion would teach the policy to wait, since it cannot see how long it has.
-        span = self._robot.limit("max") - self._robot.limit("min")
-        moved = (np.abs(due[commanded] - due[commanded[0]]) > _STILL * span).any(1)
+        moved = (np.abs(due[commanded] - due[commanded[0]]) > _STILL * self._limits.span).any(1)
         kept = slice(commanded[max(0, moved.argmax() - 1)], commanded[-1] + 1)
         commands = np.stack([due, (due - previous) * self.space.embodiment.rate_hz], axis=1)
         actions = self.space.labels(commands[kept, None], joints[kept])[:, 0]
@@ -255,8 +255,7 @@ class BagReplay:
             at, after = index.reshape(2, -1)
             previous[:, columns], due[:, columns] = positions[at], positions[after]
             spans.append(span)
-            tolerated = np.where(self._robot.grippers, np.inf, self._robot.distance("following_error"))[columns]
-            adrift = (np.abs(measured[:, columns] - positions[at]) > tolerated).any(1)
+            adrift = (np.abs(measured[:, columns] - positions[at]) > self._limits.following_error[columns]).any(1)
             adrift &= (idle[at] > _SETTLING_NS) & (times > span[0])
             if adrift.any():
                 raise MohError(f"a gap at {self._seconds(times[adrift.argmax()]):.2f} s: {name} moves without {topic}")

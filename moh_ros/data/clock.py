@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from moh_ros.data.bags.reader import Entry
-from moh_ros.data.joints import stamp_ns
+from moh_ros.data.joints import nanoseconds, stamp_ns
 from moh_ros.errors import MohError
 
 CLOCK_TOPIC = "/clock"
@@ -38,8 +38,7 @@ class RobotClock:
 
     def add_clock(self, entry: Entry) -> None:
         if self._is_due(entry) and entry.msgtype == "rosgraph_msgs/msg/Clock":
-            clock = entry.parse().clock
-            self._add(entry, clock.sec * 10**9 + clock.nanosec)
+            self._add(entry, nanoseconds(entry.parse().clock))
 
     def conversion(self) -> Callable[[int], int] | None:
         """From the bag's nanoseconds to ones that pass at the robot's pace. None if the bag's own do."""

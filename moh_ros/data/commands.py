@@ -9,7 +9,7 @@ import numpy as np
 
 from moh_ros.control.robot import Group, Robot
 from moh_ros.data.bags.reader import Entry
-from moh_ros.data.joints import stamp_ns
+from moh_ros.data.joints import nanoseconds, stamp_ns
 from moh_ros.errors import MohError
 from moh_ros.protocol import COMMAND
 
@@ -95,7 +95,7 @@ class Commands:
         for entry, offset, end in zip(self._entries, self._clock_offsets, replaced, strict=True):
             message = entry.parse()
             start = stamp_ns(message) - offset if stamp_ns(message) else entry.time_ns
-            due = [start + _duration_ns(point.time_from_start) for point in message.points]
+            due = [start + nanoseconds(point.time_from_start) for point in message.points]
             if not due or due[-1] < entry.time_ns or any(first >= second for first, second in pairwise(due)):
                 continue  # The controller rejected it too.
             now = max(entry.time_ns - 1, knots[0] + 1)
@@ -121,7 +121,3 @@ class Commands:
         if any(len(point.positions) != len(message.joint_names) for point in message.points):
             raise MohError(f"a point on {topic} lacks a position for each of its joints")
         return [self._names.index(name) for name in message.joint_names]
-
-
-def _duration_ns(duration: Any) -> int:
-    return duration.sec * 10**9 + duration.nanosec

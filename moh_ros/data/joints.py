@@ -51,9 +51,13 @@ class Freshness:
         return f"has repeated one stamp for {self.age(now):.2f} s"
 
 
+def nanoseconds(time: Any) -> int:
+    """Of a `Time` or a `Duration` message."""
+    return time.sec * 10**9 + time.nanosec
+
+
 def stamp_ns(message: Any) -> int:
-    stamp = message.header.stamp
-    return stamp.sec * 10**9 + stamp.nanosec
+    return nanoseconds(message.header.stamp)
 
 
 class JointStates:

@@ -21,10 +21,8 @@ _FAILED = (State.FAULT.value, State.EMERGENCY_STOP.value)
 _NEVER_NS = 2**63
 _DISCOVERY_NS = 10**9
 _SHUTDOWN = "shutting down"  # The reason of a stop by Ctrl-C.
-_LATE, _SHORT_NS = (
-    re.compile(r"the command stream was (\d+ ms )?late"),
-    10**9,
-)  # Such a pause is no fault if it is short.
+_LATE = re.compile(r"the command stream was (\d+ ms )?late")
+_SHORT_NS = 10**9  # Such a pause is no fault if it is short.
 _SLOW_SHARE, _MUCH_SLOWER = 0.2, 0.7  # A slowed rollout has more such chunks than this, or one under this speed.
 
 

@@ -12,7 +12,6 @@ from moh_ros.model.ops import fuse
 
 @dataclass(frozen=True)
 class LossOptions:
-    individual_weight: float = 1.0
     balance_weight: float = 0.001
     reweight: bool = False  # The ablation without MoH: weigh the steps as the default horizons would.
 
@@ -39,7 +38,7 @@ def moh_loss(
     errors = (predictions - target[:, :, None]).abs().pow(power).mean((0, 3))
     individual = ((errors * active).sum(0) / active.sum(0)).sum()
     balance = _imbalance(mixture.gate_weights.mean(0), active)
-    total = mix + options.individual_weight * individual + options.balance_weight * balance
+    total = mix + individual + options.balance_weight * balance
     return Loss(total, mix, individual, balance)
 
 

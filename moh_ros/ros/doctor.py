@@ -145,9 +145,8 @@ class Doctor(MohNode):
             )
             return
         yield Finding("ok", "joints", f"all {len(joints.names)} are reported, and are read by name")
-        limits = Limits(robot)
         try:
-            limits.check_pose(joints.positions)
+            Limits(robot).check_pose(joints.positions)
         except MohError as error:
             yield Finding("error", "joints", *str(error).split("; ", 1))
 

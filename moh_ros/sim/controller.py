@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from moh_ros.data.joints import stamp_ns
+from moh_ros.data.joints import nanoseconds, stamp_ns
 from moh_ros.errors import MohError
 
 Distribution = Literal["humble", "jazzy"]  # Jazzy's controller is also that of later distributions.
@@ -74,16 +74,14 @@ class SimController:
             raise MohError("the trajectory is empty")
         if self.distribution == "jazzy" and np.abs(points[-1].velocities).max(initial=0) > np.finfo(np.float32).eps:
             raise MohError("the last point is not at rest")
-        offsets = [point.time_from_start.sec * 10**9 + point.time_from_start.nanosec for point in points]
+        offsets = [nanoseconds(point.time_from_start) for point in points]
         if 0 < stamp_ns(trajectory) < now_ns - offsets[-1]:
             raise MohError("the trajectory ends in the past")
         if any(later <= earlier for earlier, later in pairwise(offsets)):
             raise MohError("the times of the points do not rise")
         for point in points:
-            if len(point.positions) != len(names) or {len(point.velocities), len(point.accelerations)} - {
-                0,
-                len(names),
-            }:
+            derivatives = {len(point.velocities), len(point.accelerations)}
+            if len(point.positions) != len(names) or derivatives - {0, len(names)}:
                 raise MohError("a point does not have one value for each joint")
             if len(point.effort):
                 raise MohError("a point has efforts, and the interface is position")

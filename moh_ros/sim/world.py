@@ -91,7 +91,6 @@ class World:
     """All vectors are in the order of `JOINTS`. Use a world from one thread: its OpenGL context belongs to it."""
 
     def __init__(self, spread: float = 1.0, image_size: tuple[int, int] = IMAGE_SIZE) -> None:
-        check_spread(spread)
         self.model = mujoco.MjModel.from_xml_path(str(SCENE))
         self.data = mujoco.MjData(self.model)
         self._spread, self._image_size = spread, image_size

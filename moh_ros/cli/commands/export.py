@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from moh_ros.cli.options import DataUnits, Joints, StateJoints, parse_data_options
+from moh_ros.cli.options import DataUnits, Joints, Model, StateJoints, parse_data_options
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.tasks import instruction
 
@@ -13,7 +13,7 @@ BACKENDS = {"bf16": ("onnx", "tensorrt"), "fp8": ("cuda", "tensorrt")}  # The fi
 
 
 def command(
-    model: Annotated[str, Argument(help="A shipped model's name, or a bundle's folder.")],
+    model: Model,
     more_data: Annotated[
         list[Path] | None, Argument(metavar="DATA", help="More of --data, as a glob gives it.")
     ] = None,

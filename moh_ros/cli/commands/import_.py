@@ -29,22 +29,9 @@ def command(
     ] = None,
 ) -> None:
     """Make a model bundle of a π0, π0.5 or πreg checkpoint: the MoH authors', openpi's or LeRobot's."""
+    options = {name: value for name, value in locals().items() if name not in ("source", "destination")}
     from moh_ros.importers.convert import ImportOptions, import_checkpoint
 
-    options = ImportOptions(
-        tokenizer=tokenizer,
-        cameras=names(cameras),
-        preset=preset,
-        horizons=integers(horizons, "--horizons"),
-        state_in_prompt=state_in_prompt,
-        delta_dims=integers(delta_dims, "--delta-dims"),
-        rope=rope,
-        stats=stats,
-        lerobot=lerobot,
-        rate=rate,
-        action_space=action_space,
-        joints=names(joints),
-        state_joints=names(state_joints),
-        units=units,
-    )
-    print(*import_checkpoint(source, destination, options), f"Wrote {destination}", sep="\n")
+    options |= {name: names(options[name]) for name in ("cameras", "joints", "state_joints")}
+    options |= {"horizons": integers(horizons, "--horizons"), "delta_dims": integers(delta_dims, "--delta-dims")}
+    print(*import_checkpoint(source, destination, ImportOptions(**options)), f"Wrote {destination}", sep="\n")

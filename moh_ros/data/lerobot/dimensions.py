@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from moh_ros.control.robot import Robot
@@ -66,10 +66,7 @@ def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -
         if not any(states):
             raise MohError(f"{state.key} has no joint of robot {robot.name}; name its entries with --state-joints")
     actions = [None if d and d.quantity != "position" and Dimension(joint=d.joint) in actions else d for d in actions]
-    return (
-        VectorFeature(state.key, state.width, state.names, tuple(states)),
-        VectorFeature(action.key, action.width, action.names, tuple(actions)),
-    )
+    return replace(state, dimensions=tuple(states)), replace(action, dimensions=tuple(actions))
 
 
 def _vector(info: DatasetInfo, keys: tuple[str, ...]) -> VectorFeature:
