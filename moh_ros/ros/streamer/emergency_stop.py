@@ -22,7 +22,7 @@ DISCOVERY = 5.0  # Seconds before a restarted streamer takes a pressed button th
 GID_BYTES = 16
 
 
-class MessageInfo(ctypes.Structure):
+class RmwMessageInfo(ctypes.Structure):
     """`rmw_message_info_t`, with room to spare. rclpy gives its publisher only from Kilted on."""
 
     _fields_ = (
@@ -46,7 +46,7 @@ class Buttons:
             for kind, lasting in product(reliabilities, durabilities)
         ]
         self.topic: str = self._subscriptions[0].topic_name
-        self._rcl, self._value, self._info = ctypes.CDLL("librcl.so"), ctypes.c_bool(), MessageInfo()
+        self._rcl, self._value, self._info = ctypes.CDLL("librcl.so"), ctypes.c_bool(), RmwMessageInfo()
         self._said_at: dict[str, int] = {}
         # From each publisher that last said true to those in the graph that it may be.
         self.pressed: dict[str, list[str]] = {}
