@@ -169,7 +169,7 @@ def grip(arm: Arm, count: int = 10) -> Iterator[Row]:
 
 
 def calls(arm: Arm, count: int = 200) -> Iterator[Row]:
-    """Each call is a new process, and meets the nodes without the daemon's help."""
+    """Two at a time. Each call is a new process, and meets the nodes without the daemon's help."""
     launch(arm, "speed_scale:=0.3")
     commands = [
         "param set --no-daemon --spin-time 1 /moh_policy consensus.ratio 1.2",
@@ -179,14 +179,16 @@ def calls(arm: Arm, count: int = 200) -> Iterator[Row]:
         "service call /moh/start std_srvs/srv/Trigger",
     ]
     since, layout = arm.cycle, 0
-    for command in islice(cycle(commands), count):
+    calling = islice(cycle(commands), count)
+    for pair in zip(calling, calling, strict=False):
         if arm.shared["succeeded"] or not arm.status.state.in_rollout:
             arm.call(protocol.STOP)
             arm.comes_to_rest()
             begin_episode(arm, layout := layout + 1)
-        process = arm.run("ros2", *command.split())
-        play(arm, lambda process=process: process.poll() is not None)
-        end(arm.processes.pop())
+        callers = [arm.run("ros2", *command.split()) for command in pair]
+        play(arm, lambda callers=callers: None not in [caller.poll() for caller in callers])
+        for _ in callers:
+            end(arm.processes.pop())
     row = over_limits(arm, since)
     yield row | {"calls": count, "pauses": pauses(arm), "ok": row["ok"] and not faults(arm)}
 

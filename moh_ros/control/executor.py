@@ -13,6 +13,7 @@ from moh_ros.control.scheduler import InferenceScheduler
 from moh_ros.control.stream import PAUSED
 from moh_ros.errors import MohError, UnknownNameError
 
+BACKLOG = 0.05  # Seconds after a silence in which a joint state may still be one that was held up.
 FRAME_WAIT = 0.1  # The most that waiting for a frame adds to a latency. A longer wait is a policy that was not up.
 
 
@@ -32,7 +33,7 @@ class ChunkFollower:
         self._has_begun = self._awaits_policy = False
         self._serial = self._ticks = 0
         self._asked_tick: int | None = None
-        self._now = self._deadline = 0.0
+        self._now, self._deadline, self._late_at = 0.0, 0.0, -inf
 
     def measure(
         self, positions: ArrayLike, fault: str | None = None, age: float = 0.0, velocities: ArrayLike = 0.0
@@ -192,6 +193,8 @@ class ChunkFollower:
     def _begin(self, now: float) -> str:
         """Begin the commands as soon as that can be done. Returns why it never can; else an empty string."""
         if self.motion.watchdog.age > self.robot.timeouts.pause:
+            self._late_at = now
+        if 0 <= now - self._late_at < BACKLOG:
             return self.motion.watchdog.input_fault
         try:
             self._has_begun = self.motion.begin(now)

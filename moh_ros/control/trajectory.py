@@ -31,9 +31,9 @@ class Spline(NamedTuple):
 
 
 class ControllerReport(NamedTuple):
-    """From a controller's state: its (joints,) `setpoint`, and the seconds `elapsed` since its trajectory's stamp."""
+    """A controller's (joints,) `setpoint` at `time_ns` on our clock, `elapsed` seconds after its trajectory's stamp."""
 
-    arrival_ns: int
+    time_ns: int
     setpoint: Array
     elapsed: float
 
@@ -54,6 +54,10 @@ class ControllerClock:
         samples.append((arrival_ns, offset))
         while samples[0][0] < arrival_ns - CLOCK_WINDOW * 1e9:
             samples.popleft()
+
+    def to_ours(self, stamp_ns: int) -> int:
+        """When that stamp was made. A message that was held up is older than its arrival says."""
+        return stamp_ns - (self._samples[0][1] if self._samples else 0)
 
     def follow(self, now_ns: int, at_rest: bool) -> float:
         """Bring the offset up to date: at once at rest, and else only by drift. Returns the seconds of any jump."""
@@ -96,7 +100,7 @@ class TrajectoryFeed:
         """(joints,) what the controller holds: NaN if it publishes no state, and None while its state is old."""
         if self.report is None:
             return np.full(len(self._tolerance), np.nan)
-        return None if self._read_clock() - self.report.arrival_ns > SILENCE * 1e9 else self.report.setpoint
+        return None if self._read_clock() - self.report.time_ns > SILENCE * 1e9 else self.report.setpoint
 
     def send(self, tick_ns: int) -> None:
         """Call it after each tick that gave a command, with the time at which that tick was due."""
@@ -144,7 +148,7 @@ class TrajectoryFeed:
             return ""
         if self.read_setpoint() is None:
             return f"{self._name} has stopped publishing its state; is it active?"
-        if report.arrival_ns > self._streaming_since_ns + timing.look_ahead * timing.period * 1e9:
+        if report.time_ns > self._streaming_since_ns + timing.look_ahead * timing.period * 1e9:
             if report.elapsed > (timing.history + timing.look_ahead) * timing.period:
                 return f"{self._name} has missed trajectories; see its log"
             self._misses = 0

@@ -103,6 +103,7 @@ class ControllerRig(Rig):
         self.hardware, self.before_sending = lambda rig, command: command, lambda: None
         self.now_ns, self.next_cycle_ns, self.offset_ns = 0, 123_456, self.EPOCH_NS
         self.cycles, self.mail, self.state, self.is_linked = [], deque(), None, True
+        self.held_up, self.held_up_until = None, 0.0
         self.run(0.05)
         self.executor.start()
 
@@ -137,10 +138,16 @@ class ControllerRig(Rig):
     def tick(self):
         executor, controller, period_ns = self.executor, self.controller, self.cadence.period_ns
         self.wait((period_ns - self.now_ns % period_ns + self.random.integers(period_ns // 5)) / 1e9)
-        self.feed.clock.note(*self.state)
-        if self.reports and controller.active and self.group.output == "joint_trajectory":
-            self.feed.report = ControllerReport(self.state[1], controller.command[0], controller.elapsed_ns / 1e9)
-            executor.motion.scaling = self.feed.scaling = controller.scaling
+        (stamp_ns, arrival_ns), state = self.state, (controller.command[0], controller.elapsed_ns / 1e9)
+        if self.now < self.held_up_until:
+            self.held_up = self.held_up or (stamp_ns, state)
+        else:
+            if self.held_up:  # As after a stall of Fast DDS, the state that was on its way comes first.
+                (stamp_ns, state), self.held_up = self.held_up, None
+            self.feed.clock.note(stamp_ns, arrival_ns)
+            if self.reports and controller.active and self.group.output == "joint_trajectory":
+                self.feed.report = ControllerReport(self.feed.clock.to_ours(stamp_ns), *state)
+                executor.motion.scaling = self.feed.scaling = controller.scaling
         executor.measure(self.pose, self.input_fault or ("paused" if executor.motion.scaling == 0 else None))
         if (periods := self.cadence.advance(self.now_ns)) and (command := executor.tick(self.now, periods)) is not None:
             self.sent.append(command)

@@ -108,6 +108,13 @@ def test_a_message_that_froze_on_its_way_out_is_not_sent(make_controller_rig, re
     rig.assert_limits()
 
 
+def test_a_state_that_was_held_up_is_not_taken_for_the_present_one(make_controller_rig):
+    rig = far_back(make_controller_rig)
+    rig.held_up_until = rig.now + 0.34
+    assert np.ptp(rig.run(1)[-200:, 0]) > 0.3 and not rig.executor.faults
+    rig.assert_limits()
+
+
 def test_a_controller_that_has_missed_messages_is_left_to_stop(make_controller_rig):
     rig = far_back(make_controller_rig)
     rig.is_linked = False

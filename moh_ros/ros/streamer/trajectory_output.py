@@ -115,7 +115,7 @@ class Trajectory(TopicOutput):
             return reason
         if self._has_goal or self._has_overridden:
             return f"another node has sent {controller} a FollowJointTrajectory goal; let it finish first"
-        if self._states and (report is None or self._read_clock() - report.arrival_ns > timeout * 1e9):
+        if self._states and (report is None or self._read_clock() - report.time_ns > timeout * 1e9):
             return f"{controller} publishes no state; is it active?"
         if not PAUSED <= scaling <= 2 - FULL_SPEED:
             fix = "is the robot paused, or in a protective stop?" if scaling < 1 else "set it to at most 1"
@@ -131,9 +131,12 @@ class Trajectory(TopicOutput):
     def _prepare(self, spline: Spline) -> Callable[[], None]:
         return partial(self._publisher.publish, self._encoder.encode(spline))
 
-    def _note_stamp(self, stamp: int, age: int) -> None:
+    def _note_stamp(self, stamp: int, age: int) -> int:
+        """Returns when a message of this stamp, which has waited for `age` nanoseconds, was made."""
+        stamp = stamp or self._node.get_clock().now().nanoseconds - age
         if not self._node.uses_sim_time:  # Else the ticks are on the controller's clock already.
-            self._feed.clock.note(stamp or self._node.get_clock().now().nanoseconds - age, self._read_clock() - age)
+            self._feed.clock.note(stamp, self._read_clock() - age)
+        return self._feed.clock.to_ours(stamp)
 
     def _on_state(self, state: Any, age: int) -> None:
         names, reference = list(state.joint_names), state.reference
@@ -143,13 +146,11 @@ class Trajectory(TopicOutput):
         positions = state.output.positions if len(state.output.positions) == len(names) else reference.positions
         setpoint = np.array([positions[names.index(name)] for name in self._names])
         elapsed = reference.time_from_start.sec + reference.time_from_start.nanosec / 1e9
-        arrival_ns = self._read_clock() - age * (not self._node.uses_sim_time)
-        self._feed.report = ControllerReport(arrival_ns, setpoint, elapsed)
+        self._feed.report = ControllerReport(self._note_stamp(stamp_ns(state), age), setpoint, elapsed)
         # A controller without speed scaling leaves the field at zero, if its messages have it at all.
         factor = getattr(state, "speed_scaling_factor", 0.0)
         self._has_scaling |= factor > 0 or self._check.parameters.get(OWN_SCALING) is not None
         self._factor = factor if self._has_scaling else 1.0
-        self._note_stamp(stamp_ns(state), age)
 
     def _on_goals(self, message: GoalStatusArray) -> None:
         ids = {bytes(goal.goal_info.goal_id.uuid) for goal in message.status_list}
