@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -340,7 +339,9 @@ def emergency(arm: Arm, count: int = 100) -> Iterator[Row]:
         if kind:
             button.publish(Bool(data=True))
         else:
-            subprocess.run(["ros2", "service", "call", "/moh/emergency_stop", "std_srvs/srv/Trigger"], **QUIET)
+            caller = arm.run("ros2", "service", "call", "/moh/emergency_stop", "std_srvs/srv/Trigger")
+            arm.until(lambda caller=caller: caller.poll() is not None, "the service's answer")
+            arm.processes.pop()
         play(arm, lambda: False, 1)
         arm.spin(0.05)
         tried[name], lost[name] = tried[name] + 1, lost[name] + (arm.status.state is not State.EMERGENCY_STOP)
@@ -351,7 +352,6 @@ def emergency(arm: Arm, count: int = 100) -> Iterator[Row]:
     yield {name: f"{lost[name]} of {tried[name]} lost" for name in tried} | {"ok": not lost.total()}
 
 
-QUIET: dict[str, Any] = {"stdout": subprocess.DEVNULL, "timeout": 30, "check": True}
 TRIALS = {
     trial.__name__: trial
     for trial in (pour, floor, stop, cost, deactivate, freeze, scaling, goal, calls, emergency, grip)
