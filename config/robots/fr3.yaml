@@ -38,3 +38,5 @@ groups:
 poses:
   home: {fr3_joint1: 0, fr3_joint2: -0.785, fr3_joint3: 0, fr3_joint4: -2.356, fr3_joint5: 0, fr3_joint6: 1.571,
          fr3_joint7: 0.785}
+
+timeouts: {joint_states: 0.3}  # The hand reports at 15 Hz.

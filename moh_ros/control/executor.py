@@ -150,11 +150,11 @@ class ChunkFollower:
         """
         motion, timeouts, gap, self._now = self.motion, self.robot.timeouts, now - self._now, now
         self._ticks += periods
-        if motion.stream is not None and not 0 <= gap <= timeouts.joint_states:
+        if motion.stream is not None and not 0 <= gap <= timeouts.joints_lost:
             self.fault(f"the command stream was interrupted for {gap:.2f} s")
         if motion.timing.look_ahead and motion.has_stalled(periods):
             self.interrupt(f"the command stream was {periods * self.period * 1e3:.0f} ms late")
-        elif self._has_begun and (delay := max(gap, motion.watchdog.age)) > timeouts.pause:
+        elif self._has_begun and (delay := max(gap, motion.watchdog.age)) > timeouts.joint_states:
             self._pause(
                 f"the {'command stream was' if delay == gap else 'joint states were'} {delay * 1e3:.0f} ms late"
             )
@@ -192,7 +192,7 @@ class ChunkFollower:
 
     def _begin(self, now: float) -> str:
         """Begin the commands as soon as that can be done. Returns why it never can; else an empty string."""
-        if self.motion.watchdog.age > self.robot.timeouts.pause:
+        if self.motion.watchdog.age > self.robot.timeouts.joint_states:
             self._late_at = now
         if 0 <= now - self._late_at < BACKLOG:
             return self.motion.watchdog.input_fault

@@ -168,6 +168,6 @@ class CommandGenerator:
         if self.scaling < PAUSED:
             reported, own = self._read_setpoints(), stream.position  # The controller knows better where it has paused.
             stream.hold(own if reported is None else np.where(np.isnan(reported), own, reported))
-            self._retreat, self._must_retreat = None, False
+            self._retreat, self._must_retreat, self._interrupted = None, False, False
         elif self._retreat is None:
             stream.cut(self.scaling)

@@ -172,16 +172,17 @@ class Timeouts(Section):
     """Seconds on the steady clock."""
 
     camera: Positive = 0.5
-    joint_states: Positive = 0.45  # Fast DDS can hold a driver up for a third of a second while it meets a new node.
+    joint_states: Positive = 0.2
+    dropout: Number = Field(0.25, ge=0)  # Fast DDS can hold a driver up for a third of a second while it meets a node.
     observation: Positive = 1.0
     policy: Positive = 2.0
     following: Positive = 0.2
     progress: Positive = 10.0
 
     @property
-    def pause(self) -> float:
-        """The age of the joint states from which the arm waits for new ones."""
-        return min(max(0.2, 0.4 * self.joint_states), self.joint_states)
+    def joints_lost(self) -> float:
+        """From the age `joint_states` a live arm waits for new ones, and from this age that is a fault."""
+        return self.joint_states + self.dropout
 
 
 class Safety(Section):

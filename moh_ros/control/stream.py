@@ -57,7 +57,7 @@ class CommandStream:
         self.timing, self.origin = timing, position
         self.limiter = Limiter(limits, timing.period, position)
         self.coasting = False
-        self.revision = 0  # Counts the changes of what a coasting controller should run.
+        self.revision = 0  # Counts the changes of what a controller was told to run.
         self._states: list[MotionState] = []
         self._steps: list[float] = []
         self._restart(position.tolist(), 0.0)
@@ -135,7 +135,7 @@ class CommandStream:
 
     def hold(self, position: Array) -> None:
         """Be at rest at `position` (joints,), where the controllers have come to stand by themselves."""
-        self.coasting = False
+        self.coasting, self.revision = False, self.revision + 1
         self._restart(position.tolist(), self.step)
 
     def points(self) -> tuple[int, Array]:

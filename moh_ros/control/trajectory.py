@@ -114,6 +114,10 @@ class TrajectoryFeed:
         if jump := self.clock.follow(tick_ns, stream.at_rest):
             follower.fault(f"the clock of {self._name} has moved by {jump:.3f} s; a simulator's needs use_sim_time")
             follower.interrupt("", self._sent)
+        elif (
+            stream.revision != self._revision
+        ):  # Whatever the state says, or a paused controller would keep its motion.
+            self._transmit(stream, tick_ns)
         elif not stream.coasting and (reason := self._find_trouble(stream)):
             self._misses += 1
             if self._misses >= MISSES:
@@ -124,8 +128,8 @@ class TrajectoryFeed:
 
     def _is_due(self, stream: CommandStream) -> bool:
         if stream.coasting:  # One that is not scaled itself, such as a gripper's, is kept in step with the arm's.
-            return stream.revision != self._revision or self.scaling == 1 > self._follower.motion.scaling
-        return stream.head - stream.head % stream.timing.stride != self._sent
+            return self.scaling == 1 > self._follower.motion.scaling
+        return stream.head - stream.head % stream.timing.stride != self._sent or self._follower.motion.scaling < 1
 
     def _transmit(self, stream: CommandStream, tick_ns: int) -> None:
         timing, behind = stream.timing, stream.head % stream.timing.stride

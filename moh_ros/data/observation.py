@@ -29,6 +29,7 @@ class Observer:
 
     def __init__(self, robot: Robot, cameras: Collection[str], recorded: bool = False) -> None:
         self._timeouts = robot.timeouts
+        self._joint_timeout = robot.timeouts.joint_states if recorded else robot.timeouts.joints_lost
         self.cameras = robot.find_cameras(cameras)
         self.joints = JointStates(robot.joint_names)
         self._freshness = {name: Freshness() for name in self.cameras}
@@ -63,7 +64,7 @@ class Observer:
     def fault(self, now: float) -> str | None:
         """Each input that is missing, stale or blind, by name; None if there is none. It decodes nothing."""
         faults = [f"camera {name} {fault}" for name in self.cameras if (fault := self.camera_fault(name, now))]
-        return "; ".join(filter(None, [*faults, self.joints.fault(now, self._timeouts.joint_states)])) or None
+        return "; ".join(filter(None, [*faults, self.joints.fault(now, self._joint_timeout)])) or None
 
     def camera_fault(self, name: str, now: float) -> str:
         """What is wrong with a camera, to follow its name; empty if nothing is."""

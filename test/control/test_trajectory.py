@@ -179,11 +179,15 @@ def test_a_stop_cuts_a_scaled_segment_short(make_controller_rig, scaling, second
     assert rig.over_limit("velocity", cycles).max() <= 1.1
 
 
-@pytest.mark.parametrize("before", [1.0, 0.5])
-def test_a_paused_controller_is_a_fault_and_stays_when_it_resumes(make_controller_rig, before):
+@pytest.mark.parametrize(("before", "is_heard"), [(1.0, True), (0.5, True), (0.5, False)])
+def test_a_paused_controller_is_a_fault_and_stays_when_it_resumes(make_controller_rig, before, is_heard):
     rig = far_back(make_controller_rig)
     rig.controller.scaling = before
     rig.run(0.9)
+    if not is_heard:  # Only a UR's broadcaster tells of the pause.
+        rig.held_up_until = rig.now + 0.5
+        rig.run(0.15)
+        rig.executor.motion.scaling = rig.feed.scaling = 0.0
     rig.controller.scaling = 0.0
     rig.run(0.02)
     rig.cycles.clear()

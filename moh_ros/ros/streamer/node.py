@@ -106,7 +106,7 @@ class StreamerNode(MohNode):
 
     def _measure(self, now: float) -> None:
         """Whatever stands between the arm and a command makes its state unusable, and so is a fault like any other."""
-        follower, timeout = self._follower, self._robot.timeouts.joint_states
+        follower, timeout = self._follower, self._robot.timeouts.joints_lost
         if self._emergency.poll():
             self._latch()
         arrivals = self._feed.refresh(now)

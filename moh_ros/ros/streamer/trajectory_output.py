@@ -110,7 +110,7 @@ class Trajectory(TopicOutput):
             self._is_muted, self._has_overridden = True, False
             self._cancel.call_async(CancelGoal.Request())
             self._follower.motion.handover.forget(self._columns)
-        report, timeout = self._feed.report, self._follower.robot.timeouts.joint_states
+        report, timeout = self._feed.report, self._follower.robot.timeouts.joints_lost
         if reason:
             return reason
         if self._has_goal or self._has_overridden:

@@ -76,7 +76,7 @@ def test_speed_scaling_slows_the_arm_and_zero_is_a_fault(ros, make_bench, source
     bench.falls_silent()
     stood, controller.scaling = bench.pose["a"], 1.0
     ros.spin(0.3)
-    assert bench.pose["a"] == stood
+    assert bench.pose["a"] == pytest.approx(stood, abs=1e-12)  # The spline's rounding.
 
 
 def test_a_goal_from_another_node_is_a_fault_and_is_cancelled(ros, make_bench):
