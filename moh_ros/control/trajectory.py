@@ -16,6 +16,7 @@ CLOCK_JUMP = 0.02  # Seconds.
 CLOCK_DRIFT = 2e-4  # Seconds a second, twice what two free-running quartz clocks differ by.
 TRANSPORT = 0.005  # Seconds that a message is given to reach the controller.
 SILENCE = 0.1  # Seconds. An active controller publishes its state more often than this.
+BLIND = 0.035  # Seconds, or three of its states if it is slower. What is sent meanwhile may arrive late, all at once.
 MISSES = 3  # Interruptions in a row by one controller that are a fault.
 AT_REST = 1e-4  # The share of its range within which a joint's setpoint is its command.
 HOLD = 1.0  # Seconds. A controller rejects a trajectory that ends in the past, and a scaled stop may be that short.
@@ -91,10 +92,16 @@ class TrajectoryFeed:
         self._tolerance = AT_REST * follower.motion.limits.span[self._columns]
         self.clock = ControllerClock()
         self.report: ControllerReport | None = None  # The latest, if the controller publishes its state.
+        self._spacing = SILENCE  # The shortest recent time from one of its states to the next.
         self.scaling = 1.0
         self._stream: CommandStream | None = None
         self._revision = self._misses = 0
         self._sent = self._deadline_ns = self._streaming_since_ns = inf
+
+    def note_report(self, report: ControllerReport) -> None:
+        if self.report is not None and report.time_ns > self.report.time_ns:
+            self._spacing = min((report.time_ns - self.report.time_ns) / 1e9, 1.1 * self._spacing)
+        self.report = report
 
     def read_setpoint(self) -> Array | None:
         """(joints,) what the controller holds: NaN if it publishes no state, and None while its state is old."""
@@ -118,6 +125,8 @@ class TrajectoryFeed:
             stream.revision != self._revision
         ):  # Whatever the state says, or a paused controller would keep its motion.
             self._transmit(stream, tick_ns)
+        elif not (stream.coasting or stream.at_rest) and self._has_fallen_silent():
+            follower.interrupt(f"{self._name} has stopped publishing its state; is it active?", self._sent)
         elif not stream.coasting and (reason := self._find_trouble(stream)):
             self._misses += 1
             if self._misses >= MISSES:
@@ -145,13 +154,15 @@ class TrajectoryFeed:
             self._sent, self._deadline_ns = stream.head - behind, inf if stream.at_rest else deadline_ns
             self._streaming_since_ns = min(self._streaming_since_ns, tick_ns) if not stream.at_rest else inf
 
+    def _has_fallen_silent(self) -> bool:
+        allowed = min(max(BLIND, 3 * self._spacing), SILENCE)
+        return self.report is not None and self._read_clock() - self.report.time_ns > allowed * 1e9
+
     def _find_trouble(self, stream: CommandStream) -> str:
         """What the controller's state shows of messages that did not reach it, or that it did not take."""
         report, timing = self.report, stream.timing
-        if report is None:
+        if report is None or self.read_setpoint() is None:
             return ""
-        if self.read_setpoint() is None:
-            return f"{self._name} has stopped publishing its state; is it active?"
         if report.time_ns > self._streaming_since_ns + timing.look_ahead * timing.period * 1e9:
             if report.elapsed > (timing.history + timing.look_ahead) * timing.period:
                 return f"{self._name} has missed trajectories; see its log"

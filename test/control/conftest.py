@@ -103,7 +103,7 @@ class ControllerRig(Rig):
         self.hardware, self.before_sending = lambda rig, command: command, lambda: None
         self.now_ns, self.next_cycle_ns, self.offset_ns = 0, 123_456, self.EPOCH_NS
         self.cycles, self.mail, self.state, self.is_linked = [], deque(), None, True
-        self.held_up, self.held_up_until = None, 0.0
+        self.held_up, self.held_up_until, self.deaf_until = None, 0.0, 0.0
         self.run(0.05)
         self.executor.start()
 
@@ -128,7 +128,7 @@ class ControllerRig(Rig):
         self.now = self.now_ns / 1e9
         while (cycle_ns := self.next_cycle_ns) <= self.now_ns:
             controller, time_ns = self.controller, cycle_ns + self.offset_ns
-            while self.mail and self.mail[0][0] <= cycle_ns:
+            while self.mail and max(self.mail[0][0], self.deaf_until * 1e9) <= cycle_ns:
                 with suppress(MohError):
                     self.mail.popleft()[1](time_ns)
             self.cycles.append(controller.update(time_ns, self.pose[self.arm]))
@@ -146,7 +146,7 @@ class ControllerRig(Rig):
                 (stamp_ns, state), self.held_up = self.held_up, None
             self.feed.clock.note(stamp_ns, arrival_ns)
             if self.reports and controller.active and self.group.output == "joint_trajectory":
-                self.feed.report = ControllerReport(self.feed.clock.to_ours(stamp_ns), *state)
+                self.feed.note_report(ControllerReport(self.feed.clock.to_ours(stamp_ns), *state))
                 executor.motion.scaling = self.feed.scaling = controller.scaling
         executor.measure(self.pose, self.input_fault or ("paused" if executor.motion.scaling == 0 else None))
         if (periods := self.cadence.advance(self.now_ns)) and (command := executor.tick(self.now, periods)) is not None:

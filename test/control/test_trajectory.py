@@ -115,6 +115,14 @@ def test_a_state_that_was_held_up_is_not_taken_for_the_present_one(make_controll
     rig.assert_limits()
 
 
+@pytest.mark.parametrize(("seconds", "step"), [(0.12, 0.04 * 1.5), (0.34, 0)])
+def test_messages_to_a_stalled_manager_end_before_they_can_add_up_to_a_large_step(make_controller_rig, seconds, step):
+    rig = far_back(make_controller_rig)
+    rig.held_up_until = rig.deaf_until = rig.now + seconds
+    steps = np.abs(np.diff(rig.run(1)[:, 0]))
+    assert not rig.executor.faults and steps.max() <= step + 2.175 / 500 and steps[-1] > 0
+
+
 def test_a_controller_that_has_missed_messages_is_left_to_stop(make_controller_rig):
     rig = far_back(make_controller_rig)
     rig.is_linked = False

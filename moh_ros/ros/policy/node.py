@@ -29,6 +29,7 @@ from moh_ros.ros.policy.telemetry import TelemetryPublisher
 from moh_ros.tasks import instruction
 
 FRESH = 0.005  # Seconds. A frame this young is not worth waiting for the next.
+STALL, CATCH_UP = 0.3, 0.2  # Seconds without a check of the sensors, and then for their messages to come in.
 DISCOVERY = 3.0  # Seconds that the inputs get to connect, before their absence is a fault.
 
 
@@ -64,7 +65,8 @@ class PolicyNode(MohNode):
         self._request: Request | None = None
         self._answered: tuple[str, int] | None = None
         self._request_first_seen = self._request_last_seen = self._last_hold = -math.inf
-        self._inference_start = self._loaded = time.monotonic()
+        self._inference_start = self._loaded = self._checked = time.monotonic()
+        self._stalled_until = -math.inf
         self._failure = ""
         self._latest: dict[str, object] = {}
 
@@ -128,8 +130,15 @@ class PolicyNode(MohNode):
         fault = self._observer.fault(now)
         if self._requests is None and (not fault or now - self._loaded > DISCOVERY):  # Autostart waits for this.
             self._requests = self.create_subscription(Header, protocol.REQUEST, self._on_request, LATEST)
-        if fault:
+        if not self._is_catching_up(now) and fault:
             self._hold(fault)
+        self._checked = now
+
+    def _is_catching_up(self, now: float) -> bool:
+        """Fast DDS can stall this process while it meets a new one. That is no silence of the sensors."""
+        if now - self._checked > STALL:
+            self._stalled_until = self._checked = now
+        return now - self._stalled_until < CATCH_UP
 
     def _hold(self, reason: str, is_fault: bool = True) -> None:
         now = time.monotonic()
@@ -155,6 +164,8 @@ class PolicyNode(MohNode):
         if not request or _request_id(request) == self._answered or not self._job.done():
             return
         if now - self._request_last_seen > 5 * protocol.REPEAT:  # Its step count would be out of date.
+            return
+        if self._is_catching_up(now) and self._observer.fault(now):
             return
         ages, waited = self._observer.ages(now), now - self._request_first_seen
         oldest = max(ages[name] for name in self._observer.cameras)

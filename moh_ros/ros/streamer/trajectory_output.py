@@ -146,7 +146,7 @@ class Trajectory(TopicOutput):
         positions = state.output.positions if len(state.output.positions) == len(names) else reference.positions
         setpoint = np.array([positions[names.index(name)] for name in self._names])
         elapsed = reference.time_from_start.sec + reference.time_from_start.nanosec / 1e9
-        self._feed.report = ControllerReport(self._note_stamp(stamp_ns(state), age), setpoint, elapsed)
+        self._feed.note_report(ControllerReport(self._note_stamp(stamp_ns(state), age), setpoint, elapsed))
         # A controller without speed scaling leaves the field at zero, if its messages have it at all.
         factor = getattr(state, "speed_scaling_factor", 0.0)
         self._has_scaling |= factor > 0 or self._check.parameters.get(OWN_SCALING) is not None

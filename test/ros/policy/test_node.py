@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -123,6 +124,15 @@ def test_a_camera_that_fails_holds_the_arm_by_name(ros, asker, make_sensors):
         asker.serial += 1
         ros.says("moh_policy", reason)
         assert not asker.answers()
+
+
+def test_a_stall_of_its_own_process_is_no_silent_camera(ros, asker, make_sensors):
+    make_sensors()
+    asker.ask()
+    time.sleep(0.7)
+    asker.ask()
+    ros.spin(0.3)
+    assert not [hold for hold in asker.holds if "silent" in hold.message]
 
 
 def test_a_model_that_hangs_or_raises_is_reported_while_the_node_stays_live(ros, asker, make_sensors, monkeypatch):
