@@ -127,7 +127,11 @@ def run_node(log: Path, make: Callable[..., MohNode], *arguments: Any) -> None:
 
 def write_robot(folder: Path, rate: float) -> Robot:
     data = load_robot("sim").model_dump(mode="json")
-    data |= {"simulated": False, "control_rate_hz": rate, "cameras": {name: {"topic": name} for name in CAMERAS}}
+    data |= {
+        "simulated": False,
+        "control_rate_hz": rate,
+        "cameras": {name: {"topic": name, "sees_arm": False} for name in CAMERAS},
+    }
     for group in data["groups"].values():
         group["check_controller"] = False
     (folder / "robot.yaml").write_text(json.dumps(data))

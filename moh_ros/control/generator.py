@@ -73,6 +73,7 @@ class CommandGenerator:
         position = np.where(self.resumed, held, self.watchdog.positions)
         self.stream, self.rested = CommandStream(self.limits, self.timing, position), 0
         self.watchdog.restart(position, now)
+        self.handover.begin()
         self._travel = np.zeros(len(position))
         return True
 

@@ -18,21 +18,25 @@ class Handover:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._command, self._measured = np.full((2, len(limits.names)), np.nan)
+        self._unheard = np.zeros(len(limits.names), bool)
+
+    def begin(self) -> None:
+        """The controllers get the commands of a new stream."""
+        self._unheard[:] = False
 
     def remember(self, command: Array, measured: Array) -> None:
         self._command, self._measured = command, np.where(np.isfinite(measured), measured, command)
 
     def forget(self, columns: slice) -> None:
-        """These joints' controller has been inactive, and so holds no command of ours."""
-        self._command = self._command.copy()
-        self._command[columns] = np.nan
+        """These joints' controller holds no command of this stream, as when it has been inactive."""
+        self._unheard[columns] = True
 
     def held(self, measured: Array, reported: Array) -> Array:
         """What each controller holds: what it has `reported`, or else our last command. NaN where nobody knows.
 
         A joint that something else has moved no longer holds ours. Raises where the arm is far from it.
         """
-        limits, last = self._limits, self._command
+        limits, last = self._limits, np.where(self._unheard, np.nan, self._command)
         # A joint may have come nearer to its command, as on an object that yields, or when it is no longer pushed.
         slack = np.where(limits.grippers, OPENED * limits.span, TOLD * limits.following_error)
         lower, upper = np.minimum(last, self._measured) - slack, np.maximum(last, self._measured) + slack

@@ -221,3 +221,15 @@ def test_joint_states_that_a_new_node_holds_up_are_a_pause_and_longer_silence_a_
     rig.run(1)
     assert rig.executor.state is state and np.diff(rig.sent, axis=0)[:, 0].min() > -1e-9
     rig.assert_limits()
+
+
+@pytest.mark.parametrize("seconds", [0.15, 1])
+def test_a_controller_that_was_inactive_for_a_moment_holds_none_of_the_later_commands(make_rig, seconds):
+    rig = make_rig(line(0.03))
+    rig.run(0.5)
+    rig.executor.motion.handover.forget(slice(0, 7))
+    rig.executor.fault("it is inactive")
+    run(rig, seconds, blocked)
+    assert rig.sent[-1][0] > rig.pose[0] + 0.005
+    rig.executor.start()
+    assert rig.tick()[0] == rig.pose[0]
