@@ -8,11 +8,11 @@ Writes results.json, table.md and plot.png. A second run with the same options g
 import json
 import shutil
 from pathlib import Path
-from statistics import NormalDist
 from typing import Annotated, Any
 
 import typer
 
+from moh_ros.intervals import wilson
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import MANIFEST_FILE
 from moh_ros.progress import run_all
@@ -37,13 +37,6 @@ FIXED_STEPS = 5  # As the paper compares its models.
 RATIOS = (1.0, 1.1, 1.4)
 
 Scores = dict[str, dict[str, Any]]
-
-
-def wilson(successes: int, episodes: int) -> tuple[float, float]:
-    """The 95% score interval of a success rate."""
-    z = NormalDist().inv_cdf(0.975)
-    half = z * (successes * (episodes - successes) / episodes + z**2 / 4) ** 0.5
-    return (successes + z**2 / 2 - half) / (episodes + z**2), (successes + z**2 / 2 + half) / (episodes + z**2)
 
 
 def percentages(score: dict[str, Any]) -> tuple[float, float, float]:
