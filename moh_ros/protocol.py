@@ -32,6 +32,7 @@ GATE_WEIGHTS = "moh/gate_weights"  # std_msgs/Float64MultiArray, (H, horizons), 
 INFERENCE = "moh/inference"  # diagnostic_msgs/DiagnosticArray with the chunk's header: steps, threshold, times, stamps.
 
 OUTCOME = "moh/outcome"  # std_msgs/String, at the end of an episode: success, failure or not judged.
+RESULT = "moh/result"  # std_msgs/String, just before that: an `Ending` as JSON.
 PUSH = "moh_sim/push"  # std_msgs/Float64MultiArray: offsets that the simulated arm adds to its commands.
 SIM_RESET, SIM_SUCCEEDED, SIM_FILM = "moh_sim/reset", "moh_sim/succeeded", "moh_sim/end_film"  # std_srvs/Trigger.
 RECORD_START, RECORD_STOP, RECORD_DISCARD = "moh/record/start", "moh/record/stop", "moh/record/discard"

@@ -28,6 +28,7 @@ from moh_ros.data.episodes import (
     relative_dims,
 )
 from moh_ros.data.joints import InputError, stamp_ns
+from moh_ros.data.labels import read_label
 from moh_ros.data.observation import Observer
 from moh_ros.data.rollouts import ROLLOUT_TYPES, RolloutRecord
 from moh_ros.embodiment import Embodiment
@@ -56,7 +57,8 @@ class BagSource:
 
     def fingerprint(self) -> str:
         files = describe_files(self.path.iterdir() if self.path.is_dir() else [self.path])
-        return repr((files, self.robot and self.robot.model_dump_json(), self.task, self.include_failed))
+        robot = self.robot and self.robot.model_dump_json()
+        return repr((files, robot, self.task, self.include_failed, read_label(self.path)))
 
     def layout(self, preferred: Embodiment | None = None) -> DataLayout:
         robot = self._robot()
@@ -120,7 +122,7 @@ def _parse_robot(description: str) -> Robot:
 
 def _scan(bag: Path, contents: Contents, robot: Robot) -> tuple[RolloutRecord, Callable[[int], int] | None]:
     """A first pass, which decodes no picture: how the rollout went, and the `RobotClock.conversion`."""
-    rollout, stamps, clock = RolloutRecord(), RobotClock(), RobotClock()
+    rollout, stamps, clock = RolloutRecord(read_label(bag)), RobotClock(), RobotClock()
     found = find_topics(contents.topics, [*ROLLOUT_TYPES, *robot.joint_states, CLOCK_TOPIC])
     names, joint = {topic: name for name, topic in found.items()}, robot.joint_names[robot.grippers.argmin()]
     origin = None

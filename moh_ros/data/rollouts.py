@@ -1,15 +1,25 @@
-"""What a bag says of the policy's rollout in it, if it is of one: whether that is an example to learn from."""
+"""What a bag says of the policy's rollout in it, if it is of one: how it ended, and whether to learn from it."""
 
+import json
 import re
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from moh_ros import protocol
 from moh_ros.control.messages import State
-from moh_ros.data.bags.reader import Entry
+from moh_ros.data.bags.reader import Entry, read_bag
+from moh_ros.data.bags.storage import names_topic
+from moh_ros.data.labels import VERDICTS, read_label
+from moh_ros.errors import MohError
+from moh_ros.outcomes import Ending, Outcome, Trial
 
+_TEXT = "std_msgs/msg/String"
 ROLLOUT_TYPES = {
-    protocol.OUTCOME: "std_msgs/msg/String",
+    protocol.OUTCOME: _TEXT,
+    protocol.RESULT: _TEXT,
     protocol.STATUS: "diagnostic_msgs/msg/DiagnosticStatus",
     protocol.HOLD: "diagnostic_msgs/msg/DiagnosticStatus",
     protocol.REQUEST: "std_msgs/msg/Header",
@@ -26,11 +36,59 @@ _SHORT_NS = 10**9  # Such a pause is no fault if it is short.
 _SLOW_SHARE, _MUCH_SLOWER = 0.2, 0.7  # A slowed rollout has more such chunks than this, or one under this speed.
 
 
-class RolloutRecord:
-    """Takes the messages of the topics in `ROLLOUT_TYPES`. The rollout lies between `start_ns` and `end_ns`."""
+@dataclass(frozen=True)
+class BagResult:
+    """How the rollout in a bag went. What the bag does not say is empty, as most is for a demonstration."""
 
-    def __init__(self) -> None:
-        self.start_ns, self.end_ns = 0, _NEVER_NS
+    task: str  # The last instruction.
+    info: dict[str, Any]  # The last on moh/info: model, backend, consensus and so on.
+    outcome: Outcome | None  # None for a demonstration, and for a recording that ends before its rollout.
+    reason: str
+    seconds: float  # From the rollout's start to its end.
+    trial: Trial | None
+    label: str  # The latest that a person has given: `success` or `failure`.
+    succeeded: bool | None  # By the label, or else by the judge on moh/outcome. None is to be left out of a rate.
+
+
+def read_result(bag: Path) -> BagResult:
+    """Reads a few small topics and the labels, and decodes no picture. Takes a bag of any release."""
+    rollout, texts, origin = RolloutRecord(read_label(bag)), {protocol.TASK_TOPIC: "", protocol.INFO_TOPIC: "{}"}, None
+    names = [*texts, protocol.STATUS, protocol.OUTCOME, protocol.RESULT]
+    for entry in read_bag(bag, names):
+        origin = entry.time_ns if origin is None else origin
+        if (name := next(name for name in names if names_topic(name, entry.topic))) in ROLLOUT_TYPES:
+            rollout.add(name, entry, origin)
+        elif entry.msgtype == _TEXT:
+            texts[name] = entry.parse().data
+    ending, verdict = rollout.ending, rollout.verdict
+    return BagResult(
+        texts[protocol.TASK_TOPIC],
+        _parse_json(texts[protocol.INFO_TOPIC], protocol.INFO_TOPIC),
+        ending.outcome if ending else None,
+        ending.reason if ending else "",
+        ending.seconds if ending else 0.0,
+        ending.trial if ending else None,
+        rollout.label,
+        verdict == "success" if verdict else None,
+    )
+
+
+def _parse_json(text: str, topic: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError):
+        raise MohError(f"/{topic} holds no JSON object") from None
+
+
+class RolloutRecord:
+    """Takes the bag's label, and then the messages of the topics in `ROLLOUT_TYPES`.
+
+    The rollout lies between `start_ns` and `end_ns`.
+    """
+
+    def __init__(self, label: str = "") -> None:
+        self.label, self.start_ns, self.end_ns = label, 0, _NEVER_NS
+        self._ending: Ending | None = None
         self._outcomes: list[str] = []
         self._rollouts: set[str] = set()
         self._faults: list[str] = []
@@ -46,12 +104,31 @@ class RolloutRecord:
         return self._has_sent and bool(self._rollouts)
 
     @property
+    def verdict(self) -> str:
+        """`success` or `failure`, by the label or else by the last judgement in the bag; empty if there is neither."""
+        return self.label or self._judgement
+
+    @property
+    def _judgement(self) -> str:
+        return next((outcome for outcome in reversed(self._outcomes) if outcome in VERDICTS), "")
+
+    @property
     def succeeded(self) -> bool:
-        return [outcome for outcome in self._outcomes if outcome != protocol.NOT_JUDGED][-1:] == ["success"]
+        """Whether the recording itself shows a success. Unlike a label, that proves that it has the task's end."""
+        return self._judgement == "success"
+
+    @property
+    def ending(self) -> Ending | None:
+        """As on moh/result or, in a bag without that, as the streamer's status and the judge tell it."""
+        if self._ending or self.end_ns == _NEVER_NS:
+            return self._ending
+        outcome = "fault" if self._faults else self._judgement or "cancelled"
+        fields = {"outcome": outcome, "reason": self._end_reason, "seconds": (self.end_ns - self.start_ns) / 1e9}
+        return Ending.parse(fields, protocol.STATUS)
 
     @property
     def is_unjudged(self) -> bool:
-        return bool(self._rollouts) and not self.succeeded
+        return bool(self._rollouts) and not self.verdict
 
     def add(self, name: str, entry: Entry, origin_ns: int) -> None:
         """`origin_ns` is when the bag began."""
@@ -60,6 +137,8 @@ class RolloutRecord:
         message = entry.parse()
         if name == protocol.OUTCOME:
             self._outcomes.append(message.data.strip().lower())
+        elif name == protocol.RESULT:
+            self._ending = Ending.parse(_parse_json(message.data, name), f"/{name}")
         elif name == protocol.STATUS:
             is_old = not self._state and entry.time_ns - origin_ns < _DISCOVERY_NS  # It was latched before the bag.
             if message.name in _FAILED and not is_old and self.end_ns == _NEVER_NS and message.name != self._state:
@@ -82,7 +161,9 @@ class RolloutRecord:
         # In older bags, the simulator's streamer waits after a fault, as any does after a change of task.
         if faults := self._faults + [reason for _, reason in self._pauses if reason not in self._new_tasks]:
             return f"its rollout had a fault ({faults[0]})"
-        if "failure" in self._outcomes:
+        if self.label == "failure":
+            return "it is labelled as a failure"
+        if "failure" in self._outcomes and not self.label:
             return "its rollout failed"
         rollouts = self._rollouts if self._state else self._speeds  # A latched chunk may be an earlier rollout's.
         speeds = [speed for rollout in rollouts for speed in self._speeds[rollout].values()]
@@ -90,10 +171,12 @@ class RolloutRecord:
             return f"its rollout was slowed, down to a speed of {min(speeds):g}"
         if len(self._rollouts) > 1:
             return f"it holds {len(self._rollouts)} rollouts, and whatever moved the arm between them"
-        if not self.is_unjudged:
+        if not self._rollouts or self.succeeded:
             return None
         if self._state in _OPEN:
             return "it was cut short: the recording ends before the rollout does"
+        if self.label:
+            return None
         if self._end_reason == _SHUTDOWN:
             return "its rollout was cut short by the end of the launch"
         if simulated and not self._outcomes:
