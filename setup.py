@@ -34,6 +34,7 @@ EXTRAS = {
         "pytest-xdist",
         "hypothesis",
         "dm-tree",
+        "example-robot-data>=4.4",
         "ruff",
         "mypy",
         "import-linter",
@@ -70,6 +71,7 @@ setup(
     install_requires=[
         "numpy>=1.21",
         "opencv-python-headless>=4.8",
+        "pin>=2.7",
         "pydantic>=2.7",
         "ruamel.yaml>=0.17",
         "pyyaml",

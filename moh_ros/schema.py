@@ -1,9 +1,9 @@
 """The base of every record that is read from a user's file."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from moh_ros.errors import MohError
@@ -34,6 +34,30 @@ class Record(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             raise MohError(f"{source}: {'; '.join(map(_describe, error.errors()))}") from None
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _ros_name(name: str) -> str:
+    if not all(part.isascii() and part.isidentifier() for part in name.removeprefix("/").split("/")):
+        raise ValueError(f"{name!r} is no ROS name: use letters, digits and _ between single slashes")
+    return name
+
+
+Whole = BeforeValidator(lambda value: int(value) if isinstance(value, str) else _not_a_flag(value))
+Number = Annotated[float, BeforeValidator(_not_a_flag)]
+Positive = Annotated[Number, Field(gt=0)]
+RosName = Annotated[str, AfterValidator(_ros_name)]
+
+
+class Section(Record):
+    """A part of a robot file. A joint may be named `1`."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
 def _describe(fault: ErrorDetails) -> str:

@@ -31,6 +31,12 @@ groups:
 poses:
   home: {joint1: 0, joint2: -0.53, joint3: 0, joint4: -2.21, joint5: 0, joint6: 2.15, joint7: 0.785, gripper: 0.04}
 
+description: package://moh_ros/config/robots/sim.urdf
+tool: {frame: hand, xyz: [0, 0, 0.1034]}  # Between the fingertips.
+obstacles:
+  table: {box: [0.84, 1.4, 0.04], xyz: [0.55, 0, -0.02]}
+  floor: {plane: [0, 0, 1], xyz: [0, 0, -0.75]}
+
 training: {rate_hz: 20, state_velocities: false}
 
 safety: {home_speed: 0.5}

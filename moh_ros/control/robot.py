@@ -8,21 +8,14 @@ from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from moh_ros.control.inheritance import inherit, upgraded_base
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.geometry.sections import Obstacle, Tools, UrdfSource, UrdfSources
 from moh_ros.resources import resolve, shipped
-from moh_ros.schema import Record, read_yaml
+from moh_ros.schema import Number, Positive, RosName, Section, Whole, read_yaml
 
 FOLDER = "config/robots"
 
@@ -46,30 +39,6 @@ COMMAND_TOPICS: dict[Output, str] = {  # Under a group's `controller`.
 }
 REVOLUTE_DISTANCES = {"following_error": 0.2, "max_step": 0.8, "range_tolerance": 0.3}  # Radians.
 SHORT_RANGE = 1.5  # Hardly any arm joint turns fewer radians than this, or slides more metres.
-
-
-def _not_a_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("should be a number, not true or false")
-    return value
-
-
-def _ros_name(name: str) -> str:
-    if not all(part.isascii() and part.isidentifier() for part in name.removeprefix("/").split("/")):
-        raise ValueError(f"{name!r} is no ROS name: use letters, digits and _ between single slashes")
-    return name
-
-
-Whole = BeforeValidator(lambda value: int(value) if isinstance(value, str) else _not_a_flag(value))
-Number = Annotated[float, BeforeValidator(_not_a_flag)]
-Positive = Annotated[Number, Field(gt=0)]
-RosName = Annotated[str, AfterValidator(_ros_name)]
-
-
-class Section(Record):
-    """A part of a robot file. A joint may be named `1`."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
 class Crop(Section):
@@ -207,6 +176,9 @@ class Robot(Section):
     masked_cameras: tuple[str, ...] = ()
     groups: dict[str, Group] = Field(min_length=1)
     poses: dict[str, dict[str, Number]] = Field(default_factory=dict)
+    description: UrdfSources = (UrdfSource(),)
+    tool: Tools = ()  # One for each arm.
+    obstacles: dict[str, Obstacle] = Field(default_factory=dict)
     training: Training = Training()
     timeouts: Timeouts = Timeouts()
     safety: Safety = Safety()
@@ -306,4 +278,5 @@ def load_robot(name_or_path: str | Path) -> Robot:
         if base not in names:
             raise MohError(f"{path}: {UnknownNameError('base', base, names)}")
         data = inherit(load_robot(upgraded_base(base, data)).model_dump(), data, path)
-    return Robot.parse(data, path)
+    robot = Robot.parse(data, path)
+    return robot.model_copy(update={"description": tuple(source.beside(path) for source in robot.description)})

@@ -1,4 +1,5 @@
 <!-- A position-controlled arm of primitives, on the Franka Panda's published kinematics, ranges and torque limits. -->
+<!-- After a change, write its URDF again: python -m moh_ros.sim.urdf > config/robots/sim.urdf -->
 <mujoco>
   <default>
     <default class="arm">
@@ -26,28 +27,28 @@
     <!-- The base stands below the table top, or a side grasp would pass joint 6's limit. -->
     <body name="base" pos="0 0 -.3" childclass="arm">
       <geom class="hub" fromto="0 0 -.45 0 0 .14" size=".085"/>
-      <body pos="0 0 .333" gravcomp="1">
+      <body name="link1" pos="0 0 .333" gravcomp="1">
         <joint name="joint1"/>
         <geom fromto="0 0 -.19 0 0 0" size=".06"/>
-        <body quat="1 -1 0 0" gravcomp="1">
+        <body name="link2" quat="1 -1 0 0" gravcomp="1">
           <joint name="joint2" range="-1.7628 1.7628"/>
           <geom class="hub" size=".058 .07"/>
           <geom fromto="0 0 0 0 -.2 0" size=".052"/>
-          <body pos="0 -.316 0" quat="1 1 0 0" gravcomp="1">
+          <body name="link3" pos="0 -.316 0" quat="1 1 0 0" gravcomp="1">
             <joint name="joint3"/>
             <geom fromto="0 0 -.116 .0825 0 0" size=".05"/>
-            <body pos=".0825 0 0" quat="1 1 0 0" gravcomp="1">
+            <body name="link4" pos=".0825 0 0" quat="1 1 0 0" gravcomp="1">
               <joint name="joint4" range="-3.0718 -.0698"/>
               <geom class="hub" size=".054 .062"/>
               <geom fromto="0 0 0 -.0825 .11 0" size=".046"/>
-              <body pos="-.0825 .384 0" quat="1 -1 0 0" gravcomp="1">
+              <body name="link5" pos="-.0825 .384 0" quat="1 -1 0 0" gravcomp="1">
                 <joint name="joint5" class="wrist"/>
                 <geom fromto="0 0 -.274 0 0 0" size=".04"/>
-                <body quat="1 1 0 0" gravcomp="1">
+                <body name="link6" quat="1 1 0 0" gravcomp="1">
                   <joint name="joint6" class="wrist" range="-.0175 3.7525"/>
                   <geom class="hub" size=".044 .05"/>
                   <geom fromto="0 0 0 .088 0 0" size=".036"/>
-                  <body pos=".088 0 0" quat="1 1 0 0" gravcomp="1">
+                  <body name="link7" pos=".088 0 0" quat="1 1 0 0" gravcomp="1">
                     <joint name="joint7" class="wrist"/>
                     <geom fromto="0 0 0 0 0 .075" size=".036"/>
                     <geom class="hub" fromto="0 0 .085 0 0 .115" size=".038"/>

@@ -24,6 +24,7 @@ from moh_ros.ros.simulator.endpoints import ControllerEndpoints
 from moh_ros.ros.simulator.scene import FPS, Scene
 from moh_ros.sim.controller import SimController
 from moh_ros.sim.kinematics import JOINTS
+from moh_ros.sim.urdf import arm_urdf
 from moh_ros.sim.world import CAMERAS, TICK, World
 
 DISCOVERY = 1.0  # Seconds of listening for another arm, before anything is published.
@@ -51,6 +52,7 @@ class SimNode(MohNode):
         self._controllers = [self._add_controller(group) for group in robot.groups.values()]
         self._joint_states = [self.create_publisher(JointState, topic, 10) for topic in robot.joint_states]
         self._cameras = {name: self.create_publisher(Image, camera.topic, 2) for name, camera in robot.cameras.items()}
+        self.create_publisher(String, robot.description[0].topic, LATCHED).publish(String(data=arm_urdf(world.model)))
         self.create_subscription(Float64MultiArray, protocol.PUSH, self._on_push, 1)
         self._scene = scene = Scene(world, settings)
         self._lay()

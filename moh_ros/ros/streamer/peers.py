@@ -53,7 +53,9 @@ class Peers:
         except (MohError, ValueError) as error:
             self.mismatch = str(error)
             return
-        key = _first_difference(self._robot.model_dump(), theirs.model_dump())
+        # On two hosts, the same URDF may have two paths.
+        dumps = [robot.model_dump(exclude={"description"}) for robot in (self._robot, theirs)]
+        key = _first_difference(dumps[0], dumps[1])
         self.mismatch = key and (
             f"the policy has another robot file ({theirs.name}) than the streamer ({self._robot.name}): they differ "
             f"in {key.lstrip('.')}; give both the same robot:="
