@@ -26,6 +26,7 @@ EXTRAS = {
     "sim": SIM,
     "report": REPORT,
     "train": [*POLICY, *REPORT, "accelerate>=1.0", "tensorboard", "pyarrow", "av", "matplotlib"],
+    "lerobot": [*POLICY, "lerobot[dataset,diffusion,smolvla]>=0.7,<0.8"],
     "serve": [*POLICY, "websockets>=14", "msgpack"],
     "demo": [*ONNX, *SIM, *REPORT, *ROS_WHEELS],
     "dev": [

@@ -15,7 +15,9 @@ from moh_ros.errors import MohError
 from moh_ros.schema import Record
 
 FrameSink = Callable[[dict[str, np.ndarray]], None]
+DataUnits = Literal["model", "robot", "degrees", "normalized", "legacy"]
 _NEGLIGIBLE, _STILL = 0.002, 0.01  # Of a joint's range.
+MOTIONLESS = f"no joint moves by even {_STILL:.0%} of its range"
 _RANGE_ADVICE = "check the robot file and, for a LeRobot dataset, --units"
 
 
@@ -24,7 +26,7 @@ class DataOptions(Record):
 
     joints: tuple[str, ...] | None = None
     state_joints: tuple[str, ...] | None = None
-    units: Literal["model", "robot", "degrees", "normalized", "legacy"] | None = None
+    units: DataUnits | None = None
     include_failed: bool = False
 
     def for_model(self, embodiment: Embodiment | None) -> "DataOptions":
@@ -80,7 +82,9 @@ def bad_example(defect: str, include_failed: bool) -> str:
     return "the episode is a bad example, and taken only for --include-failed"
 
 
-def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actions: np.ndarray) -> list[str]:
+def check_ranges(
+    robot: Robot, embodiment: Embodiment, states: np.ndarray, actions: np.ndarray, advice: str = _RANGE_ADVICE
+) -> list[str]:
     """Takes (T, S) states and (T, A) actions in the model's units, and returns a note on each small excess.
 
     A rollout clamps a small excess. A larger one is a fault there, and a `MohError` here.
@@ -103,8 +107,8 @@ def check_ranges(robot: Robot, embodiment: Embodiment, states: np.ndarray, actio
             elif excess.max() > _NEGLIGIBLE * span and not grippers[name]:  # A gripper presses past its stop.
                 notes[name] = f"{name} goes a little out of {valid}, where robot {robot.name} will stop short"
     if faults:
-        raise MohError(f"{'; '.join(faults.values())} on robot {robot.name}; {_RANGE_ADVICE}")
-    still = f"no joint moves by even {_STILL:.0%} of its range; {_RANGE_ADVICE}"
+        raise MohError(f"{'; '.join(faults.values())} on robot {robot.name}; {advice}")
+    still = f"{MOTIONLESS}; {advice}"
     return [*notes.values(), *([] if moves else [still])]
 
 

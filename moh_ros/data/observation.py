@@ -1,7 +1,7 @@
 """The one path from messages to an observation: live, from bags and in evaluation."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from moh_ros.control.robot import Robot
 from moh_ros.data.blindness import BlindnessCheck
+from moh_ros.data.history import SensorHistory
 from moh_ros.data.images import decode, frame
 from moh_ros.data.joints import Freshness, InputError, JointStates, stamp_ns
 from moh_ros.errors import MohError
@@ -19,21 +20,26 @@ class Observation:
     images: dict[str, np.ndarray]  # (H, W, 3) uint8 RGB, cropped and turned; a masked camera is left out.
     joints: np.ndarray  # (2, joints): positions, then velocities, in the robot's order and units.
     stamps: dict[str, int]  # Nanoseconds, of each camera's message and of "joint_states": they find it in a bag.
+    earlier: tuple[tuple[dict[str, np.ndarray], np.ndarray], ...] = ()  # `images` and `joints` of the steps before.
 
 
 class Observer:
     """Keeps the latest messages, and makes an observation when asked. Times are seconds on any one steady clock.
 
     A `recorded` stream drives no arm, so what its pictures show is not judged, and any camera may have its own clock.
+    `history` has the seconds by which an observation's earlier steps lie back, the oldest first.
     """
 
-    def __init__(self, robot: Robot, cameras: Collection[str], recorded: bool = False) -> None:
+    def __init__(
+        self, robot: Robot, cameras: Collection[str], recorded: bool = False, history: Sequence[float] = ()
+    ) -> None:
         self._timeouts = robot.timeouts
         self._joint_timeout = robot.timeouts.joint_states if recorded else robot.timeouts.joints_lost
         self.cameras = robot.find_cameras(cameras)
         self.joints = JointStates(robot.joint_names)
         self._freshness = {name: Freshness() for name in self.cameras}
         self._messages: dict[str, Any] = {}
+        self._history = SensorHistory(history) if history else None
         self._on_the_joints_clock: set[str] = set()
         self._blindness = {name: BlindnessCheck(robot, camera) for name, camera in self.cameras.items() if not recorded}
 
@@ -46,6 +52,8 @@ class Observer:
         self._freshness[camera].note(stamp_ns(message), now, lag if is_late else 0.0)
         if check := self._blindness.get(camera):
             check.add(message, self.joints.positions, now)
+        if self._history:
+            self._history.add(camera, message, np.stack([self.joints.positions, self.joints.velocities]), now)
 
     def lag(self, message: Any) -> float:
         """Seconds by which a message's stamp trails that of the joint states; NaN unless both have one."""
@@ -89,14 +97,21 @@ class Observer:
             raise InputError(fault)
         messages, joints = dict(self._messages), self.joints
         stamps = {**{name: stamp_ns(message) for name, message in messages.items()}, "joint_states": joints.stamp_ns}
+        images = self._decode(messages)
+        for name, check in self._blindness.items():
+            check.inspect(images[name])
+            if check.fault:
+                raise InputError(f"camera {name} {check.fault}")
+        measured, pace = np.stack([joints.positions, joints.velocities]), np.array([[1.0], [speed]])
+        past = self._history.earlier(measured, now, speed) if self._history else ()
+        earlier = tuple((self._decode(frames), values / pace) for frames, values in past)
+        return Observation(images, measured / pace, stamps, earlier)
+
+    def _decode(self, messages: dict[str, Any]) -> dict[str, np.ndarray]:
         images = {}
         for name, camera in self.cameras.items():
             try:
                 images[name] = frame(decode(messages[name]), camera)
             except MohError as error:
                 raise InputError(f"camera {name}: {error}") from None
-            if check := self._blindness.get(name):
-                check.inspect(images[name])
-                if check.fault:
-                    raise InputError(f"camera {name} {check.fault}")
-        return Observation(images, np.stack([joints.positions, joints.velocities / speed]), stamps)
+        return images

@@ -23,7 +23,7 @@ from moh_ros.importers.presets import BASE, PRESETS, check_preset, preset_metada
 from moh_ros.model.config import DEFAULT_HORIZONS, ModelConfig, preset
 from moh_ros.policy.bundle import check_free, save_bundle
 from moh_ros.policy.cameras import order_cameras
-from moh_ros.policy.manifest import Manifest, Scaling, narrow_dimensions
+from moh_ros.policy.manifest import Manifest, Scaling, is_lerobot, narrow_dimensions
 from moh_ros.policy.prompt import PromptTokenizer
 
 OPENPI_CHUNK_STEPS = 50
@@ -41,7 +41,7 @@ class ManifestBuilder:
     def __init__(self, folder: Path, kind: str, config: ModelConfig, options: ImportOptions) -> None:
         self._folder, self._kind, self._config, self._options = folder, kind, config, options
         preset = preset_metadata(options.preset, kind, config.gate)
-        self._preset, self._is_lerobot = PRESETS.get(options.preset or ""), lerobot.is_lerobot(folder)
+        self._preset, self._is_lerobot = PRESETS.get(options.preset or ""), is_lerobot(folder)
         if self._is_lerobot:
             # It takes a preset only for weights that came from openpi, whose settings it then gives wrongly.
             self._own = lerobot.read_lerobot(folder, kind, config, options)

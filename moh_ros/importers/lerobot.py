@@ -13,7 +13,8 @@ from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.importers.lerobot_processors import ACTION, RELATIVE_STEPS, STATE, STATE_PROMPT_STEP, Feature, Pipeline
 from moh_ros.importers.metadata import CheckpointMetadata, ExternalSchema, ImportOptions, NormStatistics, optional_json
 from moh_ros.model.config import ModelConfig
-from moh_ros.policy.manifest import read_json
+from moh_ros.policy.cameras import trained_cameras
+from moh_ros.policy.manifest import is_lerobot, read_json
 
 RELEASES = ("0.4", "0.5")  # The second stands for later ones too.
 IMAGES = "observation.images."
@@ -51,10 +52,6 @@ class _LeRobotConfig(ExternalSchema):
     max_period: float = Field(default=4.0, ge=4.0, le=4.0)
     use_visual_memory: Literal[False] = False
     use_proprioceptive_memory: Literal[False] = False
-
-
-def is_lerobot(folder: Path) -> bool:
-    return "input_features" in optional_json(folder / "config.json")
 
 
 def model_kind(folder: Path) -> str | None:
@@ -170,11 +167,9 @@ def _find_release(folder: Path, config: _LeRobotConfig) -> tuple[str, tuple[str,
 
 def _cameras(config: _LeRobotConfig, pipeline: Pipeline) -> tuple[str, ...]:
     """The dataset's names for the cameras, in the model's order, less the slots that it did not fill."""
-    origins = {new: old for old, new in pipeline.settings("rename_observations_processor").rename_map.items()}
     slots = [key for key, feature in (config.input_features or {}).items() if feature.type == "VISUAL"]
-    seen = {key.rpartition(".")[0] for key in pipeline.statistics} | set(origins)
-    filled = [key for key in slots if key in seen] or [key for key in slots if "empty_camera" not in key]
-    return tuple(origins.get(key, key).removeprefix(IMAGES).removeprefix("observation.") for key in filled)
+    filled = trained_cameras(slots, pipeline.settings("rename_observations_processor").rename_map, pipeline.statistics)
+    return tuple(key.removeprefix(IMAGES).removeprefix("observation.") for key in filled)
 
 
 def _delta_dims(config: _LeRobotConfig, before: Pipeline, dims: int) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Gives cameras to a pretrained model's slots by what their names say that they are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
 _WRIST = re.compile(r"wrist|hand|gripper|effector|\b(ee|eef|tool|tcp)\b")
@@ -25,6 +25,18 @@ def order_cameras(slots: Sequence[str], cameras: Sequence[str]) -> tuple[str, ..
         if camera not in slot_of and slot not in slot_of.values():
             slot_of[camera] = slot
     return tuple(cameras[i] for i in sorted(range(len(cameras)), key=lambda i: slot_of.get(i, len(slots))))
+
+
+def trained_cameras(slots: Sequence[str], renames: Mapping[str, str], statistics: Iterable[str]) -> dict[str, str]:
+    """Each camera key of a LeRobot policy's dataset, and the one of its `slots` that it filled, in the slots' order.
+
+    `renames` is its `rename_map`, and `statistics` are the names of its normaliser's tensors. A fine-tuned policy
+    keeps its base model's slots, filled or not.
+    """
+    origins = {new: old for old, new in renames.items()}
+    seen = {key.rpartition(".")[0] for key in statistics} | set(origins)
+    filled = [key for key in slots if key in seen] or [key for key in slots if "empty_camera" not in key]
+    return {origins.get(key, key): key for key in filled}
 
 
 def _likeness(slot: str, camera: str) -> float:

@@ -155,6 +155,12 @@ def find_bundle(model: str | Path) -> Path:
     return folder
 
 
+def is_lerobot(folder: Path) -> bool:
+    """Whether `folder` holds a policy that LeRobot saved."""
+    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else None
+    return isinstance(config, dict) and "input_features" in config
+
+
 def read_manifest(model: str | Path) -> Manifest:
     path = find_bundle(model) / MANIFEST_FILE
     fields = read_json(path)

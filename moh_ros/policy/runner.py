@@ -1,9 +1,9 @@
 """The one way from an observation to the steps to execute, for the node, evaluation and serving. Needs no torch."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from moh_ros.embodiment import ActionSpace
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import Consensus
+
+EarlierInputs = tuple[Mapping[str, ArrayLike], ArrayLike]  # The frames and the state of a step before the present.
 
 
 class NonFiniteActionsError(MohError):
@@ -38,6 +40,19 @@ class ChunkPolicy(Protocol):
         """Takes each camera's (height, width, 3) uint8 RGB frame and an (S,) state. `noise` is drawn if None."""
 
 
+class MultiStepPolicy(Protocol):
+    """A `ChunkPolicy` that also sees the steps before the present one, the oldest first."""
+
+    def predict(
+        self,
+        images: Mapping[str, ArrayLike],
+        state: ArrayLike,
+        prompt: str,
+        noise: ArrayLike | None,
+        earlier: Sequence[EarlierInputs],
+    ) -> Chunk: ...
+
+
 class InferenceResult(NamedTuple):
     chunk: Chunk
     targets: np.ndarray  # A row for each step to execute, on the action space's outer side.
@@ -57,10 +72,18 @@ class PolicyRunner:
         instruction: str,
         consensus: Consensus,
         noise: ArrayLike | None = None,
+        earlier: Sequence[tuple[Mapping[str, ArrayLike], np.ndarray]] = (),
     ) -> InferenceResult:
-        """Predicts a chunk, cuts it, and converts the agreed steps. `measured` is as `space.state` takes it."""
+        """Predicts a chunk, cuts it, and converts the agreed steps. `measured` is as `space.state` takes it.
+
+        `earlier` has the `images` and `measured` of the steps before, for a `MultiStepPolicy`.
+        """
         start = time.perf_counter()
-        chunk = self.policy.predict(images, self.space.state(measured), instruction, noise)
+        inputs = images, self.space.state(measured), instruction, noise
+        history = [(frames, self.space.state(joints)) for frames, joints in earlier]
+        chunk = (
+            cast(MultiStepPolicy, self.policy).predict(*inputs, history) if history else self.policy.predict(*inputs)
+        )
         seconds = time.perf_counter() - start
         if not np.isfinite(chunk.actions).all():
             raise NonFiniteActionsError(

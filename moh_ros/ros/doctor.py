@@ -16,10 +16,7 @@ from moh_ros.data.images import decode, frame
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
 from moh_ros.errors import MohError
-from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.deployment import Deployment
-from moh_ros.policy.manifest import TaskPrompt
-from moh_ros.policy.processor import letterbox, model_space
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import MohNode
 from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, TopicStatistics, image_type, loss_advice
@@ -113,16 +110,16 @@ class Doctor(MohNode):
         return Finding("ok", subject, text)
 
     def _camera(self, name: str, arrivals: TopicStatistics) -> Iterator[Finding]:
-        subject, camera, manifest = f"camera {name}", self._robot.cameras[name], self._deployment.manifest
+        subject, camera = f"camera {name}", self._robot.cameras[name]
         yield self._topic(subject, camera.topic, image_type(camera), arrivals, self._deployment.rate_hz)
         if (message := arrivals.last) is None:
             return
         try:
             pixels = frame(decode(message), camera)
+            self._pictures.append(self._deployment.model.picture(name, pixels))
         except MohError as error:
             yield Finding("error", subject, str(error), "correct the driver's format, or the camera in the robot file")
             return
-        self._pictures.append(letterbox(pixels, manifest.model.vision.image_size, manifest.resize))
         text = f"{message.format if camera.compressed else message.encoding}, {pixels.shape[1]}x{pixels.shape[0]}"
         if fault := self._observer.camera_fault(name, self._listened):
             cause, _, fix = fault.partition("; ")
@@ -177,12 +174,12 @@ class Doctor(MohNode):
         except InputError as error:
             yield Finding("error", "state", f"the model would get no input: {error}", "fix the findings above")
             return
-        manifest = self._deployment.manifest
+        model = self._deployment.model
         rows = zip(
             self._deployment.space.embodiment.state,
             state,
-            model_space(manifest).state(state),
-            manifest.state.centre[0],
+            model.normalize_state(state),
+            model.typical_state,
             strict=True,
         )
         unusual = [
@@ -197,10 +194,8 @@ class Doctor(MohNode):
             yield Finding("ok", "state", "within the model's statistics")
 
     def _backend(self, backend: str, precision: str) -> Finding:
-        prompt, rate_hz = self._deployment.manifest.prompt, self._deployment.rate_hz
-        inputs = self._deployment.blank_inputs(
-            prompt.instructions[0] if isinstance(prompt, TaskPrompt) else "pick it up"
-        )
+        known, rate_hz = self._deployment.model.instructions, self._deployment.rate_hz
+        inputs = self._deployment.blank_inputs(known[0] if known else "pick it up")
         try:
             policy = self._deployment.load(backend, precision).policy
         except MohError as error:
@@ -209,10 +204,11 @@ class Doctor(MohNode):
         while len(times) < 3 or (len(times) < 30 and times[-1] - times[0] < 2):
             policy.predict(*inputs)
             times.append(time.perf_counter())
-        seconds, agreed = float(np.median(np.diff(times)[1:])), Consensus().min_steps
+        seconds, consensus = float(np.median(np.diff(times)[1:])), self._deployment.consensus
+        setting = "fixed_steps" if consensus.fixed_steps else "min_steps"
         steps = seconds * rate_hz
         text = f"{policy.backend_name} takes {seconds * 1e3:.1f} ms, or {steps:.2f} steps at {rate_hz:g} Hz"
-        if 2 * steps > agreed:  # A chunk loses one latency of steps, and must last for another.
-            fix = f"use a faster back end, or consensus.min_steps:={int(2 * steps) + 1}"
+        if 2 * steps > getattr(consensus, setting):  # A chunk loses one latency of steps, and must last for another.
+            fix = f"use a faster back end, or consensus.{setting}:={int(2 * steps) + 1}"
             return Finding("warning", "back end", f"{text}, so the arm may pause between chunks", fix)
         return Finding("ok", "back end", text)

@@ -18,7 +18,6 @@ from moh_ros.data.observation import Observer
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.deployment import Deployment
-from moh_ros.policy.manifest import TaskPrompt
 from moh_ros.policy.prompt import canonical
 from moh_ros.policy.runner import NonFiniteActionsError, PolicyRunner
 from moh_ros.progress import run_all
@@ -61,7 +60,7 @@ class Rollout:
     def run(self, world: World, filming: bool = False) -> Outcome:
         """Attempt the task of a world that has just been reset, until it is done, the time is up, or a fault."""
         follower, outcome = ChunkFollower(self._robot), Outcome()
-        observer = Observer(self._robot, self.deployment.cameras)
+        observer = Observer(self._robot, self.deployment.cameras, history=self.deployment.history)
         still = _STILL * TICK * self._robot.limit("velocity")
         follower.measure(world.positions)
         follower.start()
@@ -73,7 +72,12 @@ class Rollout:
             if (command := follower.tick(now)) is not None:
                 outcome.still_seconds += TICK * bool(follower.chunks and (abs(command - world.commanded) < still).all())
                 world.command(command)
-            if answer is None and (request := follower.request):
+            request = follower.request if answer is None else None
+            if self._is_frame_due(tick) if self.deployment.history else request:
+                self._sense(world, observer)
+            else:
+                request = None
+            if request:
                 try:
                     answer, due = self._infer(world, observer, request), tick + self._latency_ticks
                     outcome.chunk_steps.append(len(answer.values))
@@ -95,16 +99,24 @@ class Rollout:
         outcome.seconds = world.time
         return outcome
 
-    def _infer(self, world: World, observer: Observer, request: Request) -> ActionChunk:
+    def _is_frame_due(self, tick: int) -> bool:
+        """For a policy that looks back, the cameras run at its rate, and a request waits for their next frame."""
+        return (tick + 0.5) * TICK * self.deployment.rate_hz % 1 < TICK * self.deployment.rate_hz
+
+    def _sense(self, world: World, observer: Observer) -> None:
         """The world is seen through the messages that `moh_sim` would publish."""
         stamp = round(world.time * 1e9)
         observer.add_joints(messages.joint_state(stamp, JOINTS, world.positions, world.velocities), world.time)
         images = world.render()
         for camera in observer.cameras:
             observer.add_image(camera, messages.image(stamp, images[camera]), world.time)
+
+    def _infer(self, world: World, observer: Observer, request: Request) -> ActionChunk:
         seen = observer.observe(world.time, request.speed)
         noise = world.rng.standard_normal(self._runner.policy.noise_shape)  # So that the seed fixes the run.
-        result = self._runner.infer(seen.images, seen.joints, instruction(world.task), self._consensus, noise)
+        result = self._runner.infer(
+            seen.images, seen.joints, instruction(world.task), self._consensus, noise, seen.earlier
+        )
         return self.deployment.space.reply(request, result.targets)
 
 
@@ -137,10 +149,10 @@ def _choose_tasks(conditions: Sequence[Condition], tasks: Sequence[str] | None) 
     for condition in conditions:
         check_names(condition.backend, "bf16")
         check_spread(condition.spread)
-        if isinstance(prompt := _rollout(condition).deployment.manifest.prompt, TaskPrompt):
-            known = [key for key in keys if canonical(instruction(key)) in map(canonical, prompt.instructions)]
+        if taken := _rollout(condition).deployment.model.instructions:
+            known = [key for key in keys if canonical(instruction(key)) in map(canonical, taken)]
             if known != keys and (tasks or not known):
-                raise UnknownNameError("task", next(key for key in keys if key not in known), prompt.instructions)
+                raise UnknownNameError("task", next(key for key in keys if key not in known), taken)
             keys = known
     return keys
 

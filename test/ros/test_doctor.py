@@ -21,7 +21,7 @@ def test_the_simulator_passes(ros, bundle, tmp_path):
     subjects = {finding["subject"] for finding in json.loads(doctor.output()[doctor.output().index("[\n") :])}
     assert subjects >= {"camera scene", "joints", "controller arm", "state", "back end"}
     [picture] = tmp_path.glob("doctor-*.png")
-    size = Deployment("sim", bundle).manifest.model.vision.image_size
+    size = Deployment("sim", bundle).model.manifest.model.vision.image_size
     assert cv2.imread(str(picture)).shape == (size, 2 * size, 3)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from moh_ros.control.robot import Robot
 from moh_ros.control.so_arm import LEGACY_PREFIX
 from moh_ros.data.episodes import DataOptions
@@ -67,6 +69,15 @@ def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -
             raise MohError(f"{state.key} has no joint of robot {robot.name}; name its entries with --state-joints")
     actions = [None if d and d.quantity != "position" and Dimension(joint=d.joint) in actions else d for d in actions]
     return replace(state, dimensions=tuple(states)), replace(action, dimensions=tuple(actions))
+
+
+def check_positions(goals: np.ndarray, measured: np.ndarray, option: str) -> None:
+    """Refuses (T, joints) actions that pass for positions but are changes of `measured`. `option` names velocities."""
+    if np.abs(goals).mean() < np.abs(goals - measured).mean() / 2:
+        raise MohError(
+            "its actions lie near zero and far from the joints, so they are no positions; "
+            f"if they are velocities, say so with {option}"
+        )
 
 
 def _vector(info: DatasetInfo, keys: tuple[str, ...]) -> VectorFeature:

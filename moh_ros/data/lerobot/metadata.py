@@ -15,10 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ConfigDict, PositiveFloat, PositiveInt
 
+from moh_ros.control.robot import Robot
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.schema import Record
 
 TABLE_DAMAGE = (pa.ArrowException, OSError, KeyError)
+ROBOT_FILE = "meta/moh_robot.json"  # `moh dataset` writes it. The dataset's values are in that robot's model units.
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _log = logging.getLogger(__name__)
@@ -94,6 +96,21 @@ def read_info(root: Path) -> DatasetInfo:
     if info.storage_format not in (None, "lerobot"):
         raise MohError(f"its storage_format is {info.storage_format}, and only Parquet tables with videos are read")
     return info
+
+
+def read_robot(root: Path) -> Robot | None:
+    """The robot of a dataset that `moh dataset` wrote."""
+    if not (root / ROBOT_FILE).is_file():
+        return None
+    try:
+        return Robot.parse(json.loads((root / ROBOT_FILE).read_bytes()), ROBOT_FILE)
+    except ValueError as error:
+        raise MohError(f"{ROBOT_FILE} is not valid JSON: {error}") from None
+
+
+def camera_name(key: str) -> str:
+    """A robot file's name for the camera of a feature's key."""
+    return key.removeprefix("observation.").removeprefix("images.").removeprefix("image.")
 
 
 def read_tasks(root: Path, info: DatasetInfo) -> dict[int, str]:

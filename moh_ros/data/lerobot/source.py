@@ -24,10 +24,10 @@ from moh_ros.data.episodes import (
     relative_dims,
 )
 from moh_ros.data.images import decompress
-from moh_ros.data.lerobot.dimensions import VectorFeature, read_vectors
+from moh_ros.data.lerobot.dimensions import VectorFeature, check_positions, read_vectors
 from moh_ros.data.lerobot.index import SUCCESS_KEYS, Clip, EpisodeEntry, index_episodes
-from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, read_info, read_tasks
-from moh_ros.data.lerobot.units import Conversion, DatasetUnits, find_units
+from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, camera_name, read_info, read_robot, read_tasks
+from moh_ros.data.lerobot.units import Conversion, DatasetUnits, find_units, gains_and_offsets
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
 
@@ -121,11 +121,7 @@ class LeRobotSource:
             raise MohError(f"it has {schema.fps:g} frames a second, and the model {wanted.rate_hz:g}")
         if arm := [schema.layout.embodiment.actions[dim] for dim in schema.layout.delta_dims]:
             goals, measured = _columns(actions, schema.action, arm, {}), _columns(states, schema.state, arm, {})
-            if np.abs(goals).mean() < np.abs(goals - measured).mean() / 2:
-                raise MohError(
-                    "its actions lie near zero and far from the joints, so they are no positions; "
-                    "if they are velocities, say so with --joints NAME:velocity,…"
-                )
+            check_positions(goals, measured, "--joints NAME:velocity,…")
         conversion = schema.units.conversion(states)
         return (
             _columns(states, schema.state, wanted.state, conversion),
@@ -168,16 +164,14 @@ class LeRobotSource:
 
 def find_episodes(root: Path, robot: Robot | None, task: str | None, options: DataOptions) -> list[LeRobotSource]:
     try:
-        info = read_info(root)
+        info, recorded = read_info(root), read_robot(root)
+        robot = robot or recorded
         state, action = read_vectors(info, robot, options)
-        cameras = {
-            key.removeprefix("observation.").removeprefix("images.").removeprefix("image."): key
-            for key in info.camera_keys
-        }
+        cameras = {camera_name(key): key for key in info.camera_keys}
         layout = _layout(info, state, action, tuple(cameras), robot)
         entries = index_episodes(root, info)
         tables = sorted({file for entry in entries for file in entry.tables})
-        units = find_units(root, tables, state, info, robot, options.units)
+        units = find_units(root, tables, state, info, robot, "model" if recorded else options.units)
     except MohError as error:
         raise MohError(f"{root}: {error}") from None
     features = tuple(key for key in info.features if key not in _BOOKKEEPING)
@@ -255,6 +249,5 @@ def _columns(
 ) -> np.ndarray:
     if lacking := [dimension for dimension in wanted if dimension not in vector.dimensions]:
         raise MohError(f"it lacks the {lacking[0].quantity} of {lacking[0].joint}")
-    gains, offsets = np.array([conversion.get(dimension.joint, (1.0, 0.0)) for dimension in wanted]).T
-    offsets = offsets * [dimension.quantity == "position" for dimension in wanted]
+    gains, offsets = gains_and_offsets(conversion, wanted)
     return (values[:, list(map(vector.dimensions.index, wanted))] * gains + offsets).astype(np.float32)

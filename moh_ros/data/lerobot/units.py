@@ -6,7 +6,7 @@ count is 360/4095 in degrees, and 200 over the calibrated range in the other. Th
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from moh_ros.control.robot import Joint, Robot, load_robot
 from moh_ros.control.so_arm import ASK_FOR_UNITS, LEGACY_PREFIX
 from moh_ros.data.lerobot.dimensions import VectorFeature
 from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo
+from moh_ros.embodiment import Dimension
 from moh_ros.errors import MohError
 
 Conversion = dict[str, tuple[float, float]]  # By joint, a gain and an offset. Other joints stay as they are.
@@ -48,6 +49,12 @@ class DatasetUnits:
             name: so_arm.convert(name, joint, units or self.units, ranges.get(name))
             for name, joint in self.joints.items()
         }
+
+
+def gains_and_offsets(conversion: Conversion, dimensions: Sequence[Dimension]) -> tuple[np.ndarray, np.ndarray]:
+    """One of each for each dimension. A velocity has no offset."""
+    gains, offsets = np.array([conversion.get(dimension.joint, (1.0, 0.0)) for dimension in dimensions]).T
+    return gains, offsets * [dimension.quantity == "position" for dimension in dimensions]
 
 
 def find_units(

@@ -43,7 +43,7 @@ class PolicyNode(MohNode):
         self._deployment = deployment = Deployment(settings.robot, settings.model)
         settings.check(deployment)
         robot = deployment.robot
-        self._observer = Observer(robot, deployment.cameras)
+        self._observer = Observer(robot, deployment.cameras, history=deployment.history)
         self._sensors = SensorSubscriptions(self, robot, self._observer, self._infer_if_due)
 
         self._chunks = self.create_publisher(JointTrajectory, protocol.CHUNK, LATCHED)
@@ -185,7 +185,9 @@ class PolicyNode(MohNode):
         step = "the model"
         try:
             task = instruction(settings.task)
-            result = self._runner.infer(observation.images, observation.joints, task, settings.consensus)
+            result = self._runner.infer(
+                observation.images, observation.joints, task, settings.consensus, earlier=observation.earlier
+            )
             step = "sending the chunk"
             self._send(request, observation, result)
         except Exception as error:

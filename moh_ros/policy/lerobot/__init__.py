@@ -1,0 +1,1 @@
+"""LeRobot's own policies, such as ACT, Diffusion and SmolVLA, as baselines."""
