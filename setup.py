@@ -36,6 +36,7 @@ EXTRAS = {
         "hypothesis",
         "dm-tree",
         "example-robot-data>=4.4",
+        "playwright",  # It drives the system's Chromium, and downloads no browser.
         "ruff",
         "mypy",
         "import-linter",

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from pydantic import ConfigDict, Field, PositiveInt
@@ -15,7 +16,8 @@ from moh_ros.policy.consensus import Consensus, default_min_horizons
 from moh_ros.report.downsampling import shorten
 from moh_ros.schema import Record
 
-HOLDS = (State.WAITING.value, State.FAULT.value, State.EMERGENCY_STOP.value)
+IN_ROLLOUT = tuple(state.value for state in State if state.in_rollout)
+FAILED = (State.FAULT.value, State.EMERGENCY_STOP.value)
 _POLICY, _STREAMER = "moh_policy", "moh_streamer"
 _VALUES = ("bool", "integer", "double", "string")
 _FIELDS = (*_VALUES, *(f"{kind}_array" for kind in ("byte", *_VALUES)))  # In the order of ParameterType, from 1.
@@ -70,7 +72,23 @@ class EventCollector:
 
     @property
     def holds(self) -> list[Interval]:
-        return [span for span in self.states if span.subject in HOLDS]
+        """The waits, faults and emergency stops, but not the wait for its first chunk with which a rollout begins."""
+        subjects = ["", *(span.subject for span in self.states), ""]
+        return [
+            span
+            for before, span, after in zip(subjects, self.states, subjects[2:], strict=False)
+            if span.subject in FAILED
+            or (span.subject == State.WAITING.value and (before in IN_ROLLOUT or after != State.RUNNING.value))
+        ]
+
+    @property
+    def endings(self) -> list[Interval]:
+        """The state that followed each rollout."""
+        return [
+            span
+            for before, span in pairwise(self.states)
+            if before.subject in IN_ROLLOUT and span.subject not in IN_ROLLOUT
+        ]
 
     def add_status(self, entry: Entry, now: float) -> None:
         status = protocol.decode_status(entry.parse())

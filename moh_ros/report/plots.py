@@ -1,4 +1,7 @@
-"""The plots, as Plotly's JSON. Plotly reads tags in its labels, so recorded text is escaped on its way in."""
+"""The plots, as Plotly's JSON. Plotly reads tags in its labels, so recorded text is escaped on its way in.
+
+Colours are the variables of page.css, which page.js resolves for the light or the dark theme.
+"""
 
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -13,15 +16,15 @@ from moh_ros.report.reading import RecordedRun
 
 Json = dict[str, Any]
 
-INK, BLUE, ORANGE, GREY, VIOLET = "#1c2430", "#2563c9", "#e07b1a", "#8b95a5", "#5a2ca0"
-_AGREEMENT = [[0, "#5b93e6"], [0.4999, "#e3edfb"], [0.5, "#fdeedd"], [1, ORANGE]]
-_WEIGHT = [[0, "#f6f2fb"], [1, VIOLET]]
+INK, BLUE, ORANGE, GREY, VIOLET = (f"var(--{name})" for name in ("ink", "blue", "orange", "grey", "violet"))
+_AGREEMENT = [[0, "var(--blue-soft)"], [0.4999, "var(--blue-pale)"], [0.5, "var(--orange-pale)"], [1, ORANGE]]
+_WEIGHT = [[0, "var(--violet-pale)"], [1, VIOLET]]
 _AXIS = {
-    "gridcolor": "#edf0f4",
+    "gridcolor": "var(--well)",
     "zeroline": False,
     "ticks": "outside",
     "ticklen": 3,
-    "tickcolor": "white",
+    "tickcolor": "var(--card)",
     "fixedrange": True,
 }
 _DOTS, _MAX_DOTS = {"mode": "markers", "marker": {"size": 4}}, 600
@@ -44,11 +47,11 @@ def timeline(run: RecordedRun, shown: Sequence[RecordedChunk]) -> Json:
     gaps = [34 if row.heading else 10 for row in rows]
     height = top = sum(row.height for row in rows) + sum(gaps)
     layout = _layout(height + 48, l=116, r=10, t=24, b=24)
-    layout["xaxis"] = _AXIS | {"range": [0, run.seconds], "fixedrange": False, "anchor": "free", "ticksuffix": " s"}
+    layout["xaxis"] = _AXIS | {"range": [0, run.seconds], "anchor": "free", "ticksuffix": " s"}
     layout["xaxis"] |= {"hoverformat": ".2f", "minallowed": 0, "maxallowed": run.seconds, "showspikes": False}
     layout["xaxis2"] = layout["xaxis"] | {"matches": "x", "overlaying": "x", "side": "top", "position": 1}
     layout |= {"hovermode": "x unified", "annotations": [], "yaxis": {"visible": False, "fixedrange": True}}
-    traces: list[Json] = [{}, {"xaxis": "x2"}]  # Empty, for the upper ruler and for dragging between the strips.
+    traces: list[Json] = [{}, {"xaxis": "x2"}]  # Empty, for the two rulers.
     for number, (row, gap) in enumerate(zip(rows, gaps, strict=True), start=2):
         top -= gap
         layout[f"yaxis{number}"] = _AXIS | {"domain": [(top - row.height) / height, top / height]} | row.axis
@@ -81,7 +84,7 @@ def ratios(sweep: RatioSweep) -> Json:
     first = sweep.consensus.min_steps
     shares = np.array([estimate.shares[first:] for estimate in sweep.estimates]).T
     hover = "ratio %{x}: %{z:.0%} of the chunks have %{y} steps"
-    spread = _heatmap(np.where(shares > 0, shares, np.nan), [[0, "#e9f0fc"], [1, BLUE]], hover)
+    spread = _heatmap(np.where(shares > 0, shares, np.nan), [[0, "var(--blue-pale)"], [1, BLUE]], hover)
     spread |= {"x": names, "y0": first, "xgap": 2, "ygap": 1, "zmin": 0}
     mean = {"x": names, "y": rounded([estimate.mean_steps for estimate in sweep.estimates]), "mode": "lines+markers"}
     mean |= {"line": {"color": INK, "width": 1.5}, "hovertemplate": "mean %{y:.1f}<extra></extra>"}
@@ -105,7 +108,7 @@ def _chunk_rows(run: RecordedRun, shown: Sequence[RecordedChunk]) -> Iterator[Su
     corners = [(x, y) for at, (x, now) in enumerate(zip(edges, steps, strict=True)) for y in (steps[at - 1], now)][1:]
     cut = {"x": [x for x, _ in corners], "y": [y for _, y in corners], "mode": "lines", "hoverinfo": "skip"}
     cut["line"] = {"color": INK, "width": 1.5}
-    key = f"disagreement {_key('■', '#5b93e6', 'under')} {_key('■', ORANGE, 'over the threshold')}"
+    key = f"disagreement {_key('■', 'var(--blue-soft)', 'under')} {_key('■', ORANGE, 'over the threshold')}"
     heading = f"<b>Chunks</b>   {key if np.isfinite(levels).any() else ''} {_key('━', INK, 'the cut')}"
     yield Subplot("step", 150, [cells, cut], {"range": [0.5, depth + 0.5], "showgrid": False}, heading)
 
@@ -115,10 +118,8 @@ def _chunk_rows(run: RecordedRun, shown: Sequence[RecordedChunk]) -> Iterator[Su
         for index, values in enumerate(weights):
             if values is not None:
                 shares[:, index] = values[0]
-        cells = _heatmap(shares, _WEIGHT, "horizon %{y}: %{z:.0%}") | {"x": edges, "y": _horizon_names(run, counts[0])}
-        lowest, highest = np.fmin.reduce(shares, None), np.fmax.reduce(shares, None)
-        key = f"{_key('■', '#e2d7f2', f'{lowest:.0%}')} {_key('■', VIOLET, f'{highest:.0%}')}"
-        heading = f"<b>Gate weights</b>   of step 1, which every horizon reaches {key}"
+        cells = _heatmap(shares, _WEIGHT, "horizon %{y}: %{z:.1%}") | {"x": edges, "y": _horizon_names(run, counts[0])}
+        heading = f"<b>Gate weights</b>   of step 1, which every horizon reaches {_gate_key(rounded(shares))}"
         yield Subplot("horizon", 70, [cells], {"type": "category", "nticks": 5, "showgrid": False}, heading)
 
     times, traces, keys = np.array([chunk.time for chunk in run.chunks]), [], []
@@ -140,7 +141,10 @@ def _joint_row(run: RecordedRun, joint: JointHistory) -> Subplot:
         _line(name, *min_max_decimate((line.times_ns - run.start_ns) / 1e9, line.positions), colour, 5)
         for name, line, colour in (("commanded", joint.commanded, ORANGE), ("measured", joint.measured, BLUE))
     ]
-    traces[0]["line"] |= {"width": 3.5, "color": "#f5b97a"}  # Wide, so that it shows beside a joint that follows.
+    traces[0]["line"] |= {
+        "width": 3.5,
+        "color": "var(--orange-soft)",
+    }  # Wide, so that it shows beside a joint that follows.
     axis: Json = {"nticks": 4}
     limits, values = run.robot.joints[joint.name], np.append(joint.measured.positions, joint.commanded.positions)
     least, values = _MIN_RANGE * (limits.max - limits.min), values[np.isfinite(values)]
@@ -173,6 +177,16 @@ def _gate_weights(chunks: Sequence[RecordedChunk | None]) -> list[np.ndarray | N
     return [values if values is not None and values.shape == shape else None for values in weights]
 
 
+def _gate_key(shares: list[list[float | None]]) -> str:
+    """The ends of the colour scale, with the digits that tell them apart."""
+    values = [share for row in shares for share in row if share is not None] or [0.0]
+    for digits in (0, 1):
+        lowest, highest = (f"{end(values):.{digits}%}" for end in (min, max))
+        if lowest != highest:
+            return f"{_key('■', 'var(--violet-pale)', lowest)} {_key('■', VIOLET, highest)}"
+    return f"(all {lowest})"
+
+
 def _horizon_names(run: RecordedRun, count: int) -> list[str]:
     horizons = run.events.info.horizons
     return list(map(str, horizons)) if len(horizons) == count else [f"no. {index + 1}" for index in range(count)]
@@ -197,7 +211,7 @@ def _axis(title: str, **options: Any) -> Json:
 
 
 def _layout(height: int, **margin: int) -> Json:
-    font = {"family": "Inter, system-ui, sans-serif", "size": 11, "color": "#4b5565"}
+    font = {"family": "Inter, system-ui, sans-serif", "size": 11, "color": "var(--faint)"}
     clear = dict.fromkeys(("paper_bgcolor", "plot_bgcolor"), "rgba(0,0,0,0)")
-    hover = {"bgcolor": "white", "namelength": -1}
+    hover = {"bgcolor": "var(--card)", "bordercolor": GREY, "font": {"color": INK}, "namelength": -1}
     return {"height": height, "margin": margin, "font": font, "showlegend": False, "hoverlabel": hover, **clear}

@@ -10,6 +10,7 @@ import numpy as np
 
 from moh_ros.report.chunks import measure_timing
 from moh_ros.report.downsampling import shorten
+from moh_ros.report.events import FAILED
 from moh_ros.report.reading import RecordedRun
 
 _YEAR_2000 = 946684800  # An earlier time is simulated.
@@ -21,12 +22,37 @@ class KeyFigure(NamedTuple):
     detail: str
 
 
+class EndingLine(NamedTuple):
+    """`time` is in seconds of the bag. It has `failed` if it is a fault or an emergency stop."""
+
+    title: str
+    time: float
+    reason: str
+    failed: bool
+
+
+def endings(run: RecordedRun) -> list[EndingLine]:
+    """How the last rollout ended, after the latest few of the bag's other faults and emergency stops."""
+    last = run.events.endings[-1:]
+    failures = [span for span in run.events.holds if span.subject in FAILED and span not in last]
+    lines, result = [], run.rollout.ending
+    for span in sorted([*failures[-2:], *last], key=lambda span: span.start):
+        name, reason = span.subject.replace("_", " "), span.reason
+        if span.subject not in FAILED and result and result.reason != reason:  # The streamer is not told why it stops.
+            reason = f"{result.outcome}, {shorten(result.reason)}".removesuffix(", ")
+        lines.append(EndingLine(name.capitalize(), span.start, reason * (reason != name), span.subject in FAILED))
+    return lines
+
+
 def facts(run: RecordedRun) -> dict[str, str]:
     info, start = run.events.info, run.start_ns // 10**9
     horizons = [*info.horizons[:2], "…", info.horizons[-1]] if _is_evenly_spaced(info.horizons) else info.horizons
+    trial = run.rollout.ending and run.rollout.ending.trial
     known = {
         "bag": run.name,
         "recorded": start > _YEAR_2000 and f"{datetime.fromtimestamp(start, timezone.utc):%Y-%m-%d %H:%M:%S} UTC",
+        "trial": trial and f"{trial.number}, {trial.condition}",
+        "label": run.rollout.label,
         "source": info.source,
         "robot": run.robot.name,
         "model": info.model,
@@ -39,6 +65,9 @@ def facts(run: RecordedRun) -> dict[str, str]:
 
 
 def outcomes(run: RecordedRun) -> dict[str, int]:
+    """How often each outcome was published. A label replaces that of a single rollout."""
+    if run.rollout.label and len(run.events.outcomes) <= 1:
+        return {run.rollout.label: 1}
     return dict(Counter(run.events.outcomes).most_common(5))
 
 

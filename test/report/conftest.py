@@ -1,5 +1,6 @@
 """Bags of a made-up rollout, in which every figure is known, and a reader of their pages."""
 
+import itertools
 import json
 from html.parser import HTMLParser
 
@@ -10,6 +11,7 @@ from moh_ros.control.messages import Request
 from moh_ros.control.robot import Robot
 from moh_ros.data import messages
 from moh_ros.data.bags.writer import BagWriter
+from moh_ros.data.labels import add_label
 from moh_ros.data.messages import build
 from moh_ros.policy.consensus import Consensus
 from moh_ros.protocol import format_token
@@ -88,10 +90,11 @@ class Script:
         event = build("rcl_interfaces/msg/ParameterEvent", stamp=messages.header(0).stamp, node=node, **lists)
         self.add("/parameter_events", seconds, event)
 
-    def infer(self, now, count, tokens=True):
+    def infer(self, now, count, tokens=True, tilt=0.0):
         """Chunks at 20 steps a second, each asked for one step early. Returns when the next would come.
 
-        Without `tokens`, only the chunk and `moh/inference` carry one, as in older bags.
+        Without `tokens`, only the chunk and `moh/inference` carry one, as in older bags. The longest horizon has
+        `tilt` more weight than the shortest, as a share of that.
         """
         for _ in range(count):
             serial = len(self.cuts) + 1
@@ -99,7 +102,7 @@ class Script:
             steps, threshold = self.consensus.cut(disagreement, HORIZONS)
             header = messages.header(ns(now - 0.03), format_token(Request("r", serial, self._step, 100 + now)))
             points = [self.point([0, 0], (step + 1) / 20) for step in range(steps)]
-            gate = (np.arange(30)[:, None] < HORIZONS) * 1.0
+            gate = (np.arange(30)[:, None] < HORIZONS) * np.linspace(1, 1 + tilt, len(HORIZONS))
             label, extra = (f"step {header.frame_id}", {"threshold": threshold}) if tokens else ("step", {})
             report = [diagnostic("inference", model_ms=10, latency_ms=12, **extra)]
             parts = {
@@ -181,6 +184,53 @@ def rollout(script):
     bag.status(5.9, "stopped")
     bag.add("moh/outcome", 5.8, messages.text("success"))
     return bag
+
+
+@pytest.fixture
+def trial(script):
+    """Writes the bag of the next trial, as the recorder would, and gives its script with the bag's `path`."""
+    counter = itertools.count(1)
+
+    def run(condition, outcome="success", *, task="pour", model="m", ratio=1.1, seconds=2, chunks=3, **more):
+        count, reason = next(counter), more.get("reason", "")
+        bag = script(task=task).tune(0, model=model, ratio=ratio)
+        bag.status(0.1, "waiting", "waiting for the policy")
+        bag.status(0.21, "running")
+        command = messages.joint_state(0, bag.robot.joint_names, [0, 0])
+        command.header.frame_id = "dry run" if more.get("dry") else "sent"
+        bag.add("moh/command", 0.1, command)
+        bag.infer(0.2, chunks)
+        place = condition and {"condition": condition, "number": more.get("number", count)}
+        ending = {"outcome": outcome, "reason": reason, "seconds": seconds, "trial": place}
+        judged = more.get("judged") or {"success": "success", "fault": "failure"}.get(outcome, "not judged")
+        bag.status(0.1 + seconds, *(("fault", reason) if outcome == "fault" else ("stopped",)))
+        bag.add("moh/result", 0.1 + seconds, messages.text(json.dumps(ending)))
+        bag.add("moh/outcome", 0.1 + seconds, messages.text(judged))
+        bag.log = [(topic, time_ns + count * 10**6, message) for topic, time_ns, message in bag.log]
+        if more.get("write", True):
+            bag.path = bag.write(f"{more.get('folder', '.')}/{count:03}")
+        if "label" in more:
+            add_label(bag.path, more["label"])
+        return bag
+
+    return run
+
+
+@pytest.fixture
+def markup():
+    return '</script><!--<u id="x">a & b</u> {{ 7*7 }} %{y} 牛奶'
+
+
+@pytest.fixture
+def marked_up(script, markup):
+    """Markup in every text that a bag can hold."""
+    bag = script(task=markup, joint="<b>a</b>", camera=markup).move(2).tune(0, model=markup)
+    bag.infer(0.1, 3)
+    bag.status(1, "fault", markup)
+    bag.set(1, markup, markup, markup)
+    bag.diagnose(1, markup, markup, 1)
+    bag.add("moh/outcome", 1, messages.text('"><u id="x">'))
+    return bag.write("<u id='x'>")
 
 
 @pytest.fixture

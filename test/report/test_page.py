@@ -1,5 +1,3 @@
-import os
-import shutil
 import subprocess
 import sys
 
@@ -10,20 +8,6 @@ from plotly.graph_objects import Figure
 from moh_ros.data import messages
 from moh_ros.errors import MohError
 from moh_ros.report import downsampling, page
-
-MARKUP = '</script><!--<u id="x">a & b</u> {{ 7*7 }} %{y} 牛奶'
-
-
-@pytest.fixture
-def marked_up(script):
-    """Markup in every text that a bag can hold."""
-    bag = script(task=MARKUP, joint="<b>a</b>", camera=MARKUP).move(2).tune(0, model=MARKUP)
-    bag.infer(0.1, 3)
-    bag.status(1, "fault", MARKUP)
-    bag.set(1, MARKUP, MARKUP, MARKUP)
-    bag.diagnose(1, MARKUP, MARKUP, 1)
-    bag.add("moh/outcome", 1, messages.text('"><u id="x">'))
-    return bag.write("<u id='x'>")
 
 
 def test_a_rollout_is_summed_up(rollout, page_of):
@@ -53,7 +37,6 @@ def test_holds_warnings_and_changes_are_listed_once(rollout, page_of):
     rollout.add("moh/task", 5.5, messages.text("stir"))
     tables = page_of(rollout.write()).tables
     assert tables["holds"][1:] == [
-        ["0.10 s", "0.11 s", "waiting", "waiting for the policy"],
         ["2.00 s", "1.00 s", "waiting", "camera top has been silent for 0.50 s"],
     ]
     assert tables["warnings"][1:] == [["4.00 s", "1.50 s", "moh_streamer", "running: stop-and-go: 0 steps"]]
@@ -71,25 +54,12 @@ def test_a_demonstration_has_frames_and_joints(script, page_of):
     assert [trace.get("name") for trace in found.data["timeline"]["data"][2:]] == ["commanded", "measured"] * 2
 
 
-def test_recorded_text_stays_text_and_nothing_is_fetched(marked_up, page_of):
+def test_recorded_text_stays_text_and_nothing_is_fetched(marked_up, markup, page_of):
     found = page_of(marked_up)
-    assert found.text.count(MARKUP) == 11 and found.data["states"][0]["reason"] == MARKUP
+    assert found.text.count(markup) == 12 and found.data["states"][0]["reason"] == markup
     assert [tag for tag, _ in found.tags if tag in ("u", "script")] == ["script"] * 3
     links = [value for _, attributes in found.tags for key, value in attributes.items() if key in ("src", "href")]
     assert all(link.startswith("data:") for link in links)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_a_browser_draws_it_all(marked_up, parse_page, tmp_path):
-    out = page.write_report(marked_up, tmp_path / "page.html")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0) + ["--enable-logging=stderr", "--dump-dom", out.as_uri()]
-    done = subprocess.run(["chromium", *flags], capture_output=True, encoding="utf-8", timeout=120, check=True)
-    found = parse_page(done.stdout)
-    assert ":CONSOLE" not in done.stderr and "Chunk 2 of 3" in found.text
-    assert f"fault: {MARKUP}" in found.text and "<b>a</b>" in found.text and "u" not in dict(found.tags)
-    assert sum("js-plotly-plot" in (attributes.get("class") or "") for _, attributes in found.tags) == 5
 
 
 def test_a_page_is_bounded_and_still_covers_a_long_bag(script, page_of, monkeypatch):
@@ -104,7 +74,7 @@ def test_a_page_is_bounded_and_still_covers_a_long_bag(script, page_of, monkeypa
     assert downsampling.MAX_FRAMES / 2 <= len(times) <= downsampling.MAX_FRAMES and np.diff([0, *times, 200]).max() < 1
     assert len(found.data["timeline"]["data"][-1]["x"]) <= downsampling.MAX_POINTS
     assert len(found.data["chunks"]) == 20 and "replays the 200 recorded chunks" in found.text
-    assert len(found.tables["holds"]) == 11 and "The first 10 of 50" in found.text and len(found.text) < 10_000
+    assert len(found.tables["holds"]) == 11 and "The first 10 of 49" in found.text and len(found.text) < 10_000
 
 
 def test_only_a_report_is_overwritten(rollout, tmp_path):

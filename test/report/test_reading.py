@@ -10,7 +10,8 @@ from moh_ros.data.bags.reader import read_bag
 from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.images import decompress
 from moh_ros.errors import MohError
-from moh_ros.report.reading import find_bag, read_run
+from moh_ros.report.bags import find_bags
+from moh_ros.report.reading import read_run
 
 
 def record_as_ros2_does(source, path, rename):
@@ -118,16 +119,17 @@ def test_bad_messages_are_counted_and_left_out(rollout):
     assert len(run.chunks) == 12 and len(run.joints) == 2
 
 
-def test_a_folder_stands_for_its_only_bag(script, tmp_path):
+def test_each_bag_under_a_folder_is_found_once(script, tmp_path):
     with pytest.raises(MohError, match="is no bag"):
-        find_bag(tmp_path)
+        find_bags(tmp_path)
     with pytest.raises(MohError, match="does not exist"):
-        find_bag(tmp_path / "one")
+        find_bags(tmp_path / "one")
     bag = script().move(0.1)
-    assert bag.write("one") == find_bag(tmp_path)
-    bag.write("two")
-    with pytest.raises(MohError, match=r"2 bags; name one, such as .*two"):
-        find_bag(tmp_path)
+    assert [bag.write("one")] == find_bags(tmp_path) == find_bags(tmp_path / "one")
+    bag.write(".trash/old")
+    (tmp_path / "same").symlink_to("one")
+    (tmp_path / "up").symlink_to(tmp_path)
+    assert [tmp_path / "one", bag.write("second day/two")] == find_bags(tmp_path)
 
 
 def test_our_recording_in_a_namespace_has_its_texts_at_the_root(rollout, page_of):

@@ -88,7 +88,11 @@ def find_topics(recorded: Collection[str], names: Iterable[str]) -> dict[str, st
 
 def read_text(path: Path, topic: str) -> str | None:
     """The first string on `topic`, such as the robot's description on `ROBOT_TOPIC`."""
-    return next((entry.parse().data for entry in _read_as_stored(path, [topic])), None)
+    return entry.parse().data if (entry := read_first(path, topic)) else None
+
+
+def read_first(path: Path, topic: str) -> Entry | None:
+    return next(_read_as_stored(path, [topic]), None)
 
 
 @contextmanager

@@ -1,0 +1,110 @@
+"""What one bag adds to the results of many. Reading it decodes no frame and no joint state."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+
+from moh_ros import protocol
+from moh_ros.data.bags.reader import read_first
+from moh_ros.data.labels import read_label
+from moh_ros.data.rollouts import RolloutRecord
+from moh_ros.errors import MohError
+from moh_ros.outcomes import Ending, Trial
+from moh_ros.report.bags import read_topics, rollout_handlers
+from moh_ros.report.chunks import ChunkCollector, RecordedChunk
+from moh_ros.report.downsampling import shorten
+from moh_ros.report.events import IN_ROLLOUT, EventCollector
+
+
+class Exclusion(str, Enum):
+    """Why a bag is neither a success nor a failure."""
+
+    UNLABELLED = "unlabelled"
+    CANCELLED = "cancelled"
+    HALF_WRITTEN = "half-written"
+    RETRIED = "retried"
+    UNREADABLE = "unreadable"
+    DRY_RUN = "dry run"
+    NO_ROLLOUT = "no rollout"
+    SEVERAL_ROLLOUTS = "several rollouts"
+
+
+@dataclass
+class BagSummary:
+    """It counts as its `verdict`, `success` or `failure`, unless it has an `exclusion`. `notes` are warnings."""
+
+    path: Path
+    exclusion: Exclusion | None = None
+    verdict: str = ""
+    label: str = ""
+    ending: Ending | None = None
+    start_ns: int = 0
+    events: EventCollector = field(default_factory=EventCollector)
+    chunks: list[RecordedChunk] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def trial(self) -> Trial | None:
+        return self.ending.trial if self.ending else None
+
+    @property
+    def result(self) -> str:
+        return self.exclusion.value if self.exclusion else self.verdict
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """What it was run with. One that changed on the way has all its values, as `1.1 → 1.4`."""
+        info = self.events.info
+        settings = {"model": info.model, "task": self.events.task, "backend": info.backend}
+        settings |= {
+            name: str(value) for name, value in (info.consensus.model_dump() if info.consensus else {}).items()
+        }
+        first_chunk = self.chunks[0].time if self.chunks else 0.0
+        changed: dict[str, list[str]] = {}
+        for change in self.events.changes:
+            name = change.name.removeprefix("consensus.")
+            if change.time < first_chunk:
+                settings[name] = change.after
+            elif change.time <= (self.chunks[-1].time if self.chunks else 0.0):
+                changed.setdefault(name, [change.before]).append(change.after)
+            else:  # It was set for the next rollout.
+                changed.setdefault(name, [change.before])
+        settings |= {name: " → ".join(values) for name, values in changed.items()}
+        return {name: shorten(value, 200) for name, value in settings.items()}
+
+
+def summarize_bag(path: Path) -> BagSummary:
+    """Never raises for a bad bag: that one is `UNREADABLE`, with the cause in its notes."""
+    try:
+        return _summarize(path)
+    except (MohError, OSError) as error:
+        return BagSummary(path, Exclusion.UNREADABLE, notes=[shorten(error)])
+
+
+def _summarize(path: Path) -> BagSummary:
+    events, rollout = EventCollector(), RolloutRecord(read_label(path))
+    chunks = ChunkCollector(events)
+    read = read_topics(path, rollout_handlers(events, chunks, rollout))
+    events.close(read.seconds)
+    bag = BagSummary(
+        path, None, rollout.verdict, rollout.label, rollout.ending, read.start_ns, events, chunks.assemble(), read.notes
+    )
+    is_open = bool(events.states) and events.states[-1].subject in IN_ROLLOUT
+    rollouts = len(events.endings) + is_open or bool(bag.chunks or bag.ending)
+    if not read.contents.is_closed:
+        bag.notes.append("The bag has lost its end." if read.contents.is_truncated else "The bag was never closed.")
+    elif is_open:
+        bag.notes.append("The recording ends before the rollout does.")
+
+    if not rollouts:
+        bag.exclusion = Exclusion.NO_ROLLOUT if read.contents.is_closed else Exclusion.HALF_WRITTEN
+    elif rollouts > 1:
+        bag.exclusion = Exclusion.SEVERAL_ROLLOUTS
+    elif (command := read_first(path, protocol.COMMAND)) and command.parse().header.frame_id != protocol.SENT:
+        bag.exclusion = Exclusion.DRY_RUN
+    elif rollout.ending and rollout.ending.outcome == "cancelled" and protocol.RESULT in read.heard and not bag.label:
+        bag.exclusion = Exclusion.CANCELLED  # Without moh/result, a stop is how every rollout on hardware ends.
+    elif not bag.verdict:
+        is_whole = bag.ending or (read.contents.is_closed and not is_open)
+        bag.exclusion = Exclusion.UNLABELLED if is_whole else Exclusion.HALF_WRITTEN
+    return bag
