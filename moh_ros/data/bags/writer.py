@@ -16,6 +16,7 @@ from rosbags.interfaces import Connection, ConnectionExtRosbag2, MessageDefiniti
 from rosbags.rosbag2 import CompressionMode
 from rosbags.rosbag2.storage_mcap import McapWriter
 
+from moh_ros import protocol
 from moh_ros.data.bags.storage import METADATA, PROVISIONAL_END, names_topic, zstd
 from moh_ros.data.messages import text, typestore
 from moh_ros.errors import MohError
@@ -23,6 +24,8 @@ from moh_ros.protocol import CHUNK, FORMAT, INFO_TOPIC, ROBOT_TOPIC, STATUS, TAS
 
 FLUSH_PERIOD_S = 1.0
 LATCHED_TOPICS = (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC, STATUS, CHUNK)
+# These never share an MCAP chunk with a frame, so that a report of many bags decompresses no frames.
+_SUMMARY_TOPICS = (*LATCHED_TOPICS, protocol.DISAGREEMENT, protocol.THRESHOLD, protocol.INFERENCE, protocol.RESULT)
 _TEXT = "std_msgs/msg/String"
 _UNLIMITED = {"sec": 9223372036, "nsec": 854775807}
 _LATCHED_PROFILE = {  # By rmw's numbers: keep the last, reliable, transient local, automatic liveliness.
@@ -36,6 +39,12 @@ _LATCHED_PROFILE = {  # By rmw's numbers: keep the last, reliable, transient loc
 def _offered_profiles(topic: str) -> str:
     """With these, `ros2 bag play` latches what was latched. Other topics get its default."""
     return yaml.safe_dump([_LATCHED_PROFILE]) if any(names_topic(name, topic) for name in LATCHED_TOPICS) else ""
+
+
+@cache
+def _chunk_kind(topic: str, msgtype: str) -> str:
+    """Empty for a message that may go into any chunk."""
+    return "frames" if "Image" in msgtype else "summary" * any(names_topic(name, topic) for name in _SUMMARY_TOPICS)
 
 
 @cache
@@ -74,6 +83,7 @@ class BagWriter(AbstractContextManager["BagWriter"]):
             TASK_TOPIC: task,
             INFO_TOPIC: json.dumps({"format": FORMAT, **(info or {})}),
         }
+        self._kind = ""  # Of the open chunk.
         self._flushed = -math.inf  # So that it is a valid bag from its first message on.
 
     def write(self, topic: str, time_ns: int, message: Any) -> None:
@@ -121,6 +131,11 @@ class BagWriter(AbstractContextManager["BagWriter"]):
         self.close()
 
     def _append(self, topic: str, msgtype: str, time_ns: int, data: bytes | memoryview) -> None:
+        kind, self._kind = _chunk_kind(topic, msgtype), self._kind if self._mcap.chunk.msgs else ""
+        if kind and self._kind not in ("", kind):
+            self._mcap.close_chunk()
+            self._end_provisionally()
+        self._kind = kind or self._kind
         self._mcap.write(self._connections.get(topic) or self._connect(topic, msgtype), time_ns, data)
         self._counts[topic] += 1
 
