@@ -115,9 +115,10 @@ PRESETS = {
         vocabulary=3,
         max_prompt_tokens=1,
         action_dim=16,
+        horizons=(6, 12, 18, 24),  # The paper's ten would take twice as long to train.
         head="regression",
         flow_target="clean",
-        denoising_steps=2,
+        denoising_steps=4,
         state_token=True,
         step_embedding=True,
     ),

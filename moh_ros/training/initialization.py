@@ -137,14 +137,13 @@ def _sample(steps: np.ndarray) -> np.ndarray:
 def with_statistics(manifest: Manifest, dataset: Dataset, steps: np.ndarray) -> Manifest:
     """Replaces the identity statistics of `manifest` with those of `steps`, of the kind that its model expects.
 
-    That is the 1st and 99th percentile for π0.5 and the mean and deviation for others; for each step of the chunk
-    where the model has an embedding of the step, since a near action is much closer to the state than a far one.
+    That is the 1st and 99th percentile for π0.5 and the mean and deviation for others. All steps of the chunk share
+    one scale, or their disagreements could not be compared.
     """
     config, steps = manifest.model, _sample(steps)
     states = dataset.states[steps]
     actions = model_space(manifest).labels(dataset.chunks(steps, config.chunk_steps)[0], states)
-    if not config.step_embedding:
-        actions = actions.reshape(-1, actions.shape[-1])
+    actions = actions.reshape(-1, actions.shape[-1])
     quantiles = config.adaptive and not config.step_embedding
     scalings = {
         "state": _scaling(states, quantiles, _STATE_FLOOR),
@@ -158,5 +157,5 @@ def _scaling(values: np.ndarray, quantiles: bool, floor: float) -> Scaling:
     if quantiles:
         low, high = np.quantile(values, [0.01, 0.99], axis=0)
         centre, scale = (low + high) / 2, np.maximum((high - low) / 2, scale)  # A rare motion hides from percentiles.
-    lively = np.quantile(scale, 0.75, axis=-1, keepdims=True, method="lower")
+    lively = np.quantile(scale, 0.75, method="lower")
     return Scaling.of(centre, np.maximum(scale, np.maximum(floor, _SHARE * lively)))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from moh_ros import MohError, load_policy
-from moh_ros.model.config import preset
+from moh_ros.model.config import DEFAULT_HORIZONS, preset
 from moh_ros.policy.benchmark import TASK, random_bundle
 from moh_ros.policy.bundle import save_bundle
 from moh_ros.policy.processor import letterbox
@@ -18,7 +18,7 @@ IMAGES = {"camera0": FRAME, "camera1": FRAME}
 
 @pytest.fixture
 def folder(tmp_path):
-    bundle = random_bundle(preset("small", head="flow"), 2, tmp_path)
+    bundle = random_bundle(preset("small", head="flow", horizons=DEFAULT_HORIZONS), 2, tmp_path)
     save_bundle(tmp_path, bundle.manifest, bundle.model.state_dict().items())
     return tmp_path
 

@@ -140,12 +140,12 @@ def bundle(tmp_path_factory):
     """A model for the simulated arm with random weights, whose statistics make it turn joint1 at 0.2 rad/s."""
     import torch
 
-    from moh_ros.model.config import preset
+    from moh_ros.model.config import DEFAULT_HORIZONS, preset
     from moh_ros.model.model import MohModel
     from moh_ros.policy.bundle import save_bundle
 
     torch.manual_seed(0)
-    robot, config = load_robot("sim"), preset("small", vocabulary=3, head="regression")
+    robot, config = load_robot("sim"), preset("small", horizons=DEFAULT_HORIZONS)
     ramp = np.zeros((config.chunk_steps, 8))
     ramp[:, 0] = 0.01 * np.arange(1, config.chunk_steps + 1)
     embodiment = robot.embodiment()

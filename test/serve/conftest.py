@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from moh_ros import load_policy
-from moh_ros.model.config import ConvStemConfig, StackConfig, preset
+from moh_ros.model.config import DEFAULT_HORIZONS, ConvStemConfig, StackConfig, preset
 from moh_ros.model.model import random_model
 from moh_ros.policy.bundle import save_bundle
 from moh_ros.policy.consensus import Consensus
@@ -22,6 +22,7 @@ def bundle(tmp_path):
     def make(cameras=("scene", "wrist"), dims=(8, 7), fields=None, **options):
         stack = StackConfig(width=16, depth=1, mlp_width=16)
         vision = ConvStemConfig(image_size=16, channels=(8,), cameras=len(cameras))
+        options.setdefault("horizons", DEFAULT_HORIZONS)
         config = preset("small", vision=vision, backbone=stack, expert=stack, heads=2, head_dim=8, **options)
         scalings = {name: Scaling.identity(size) for name, size in zip(("state", "actions"), dims, strict=True)}
         prompt = TaskPrompt(instructions=("pour the milk", "stir"))

@@ -114,8 +114,9 @@ def test_still_dimensions_do_not_blow_up(dataset, manifest):
     assert manifest.delta_dims == tuple(range(7))
     assert np.abs(space.state(state + 0.01)).max() < 2
     assert np.abs(space.labels(dataset.chunks(np.array([5]), 30)[0], state)[..., 1:]).max() < 0.01
-    first, *_, last = np.array(manifest.actions.scale)[:, 0]
-    assert first == pytest.approx(0.02, rel=0.05) and last > 10 * first
+    [scale] = manifest.actions.scale
+    moves = dataset.chunks(np.arange(len(dataset)), 24)[0][..., 0] - dataset.states[:, :1]
+    assert scale[0] == pytest.approx(moves.std(), rel=0.01)
 
 
 def test_a_batch_is_the_same_however_it_is_shared_resumed_or_stored(dataset, manifest, monkeypatch):

@@ -36,7 +36,8 @@ def test_two_bags_need_no_other_argument_and_a_model_is_never_overwritten(demos,
     assert train(bags, tmp_path, settings)["held_out"] == []
     policy = load_policy(tmp_path, "torch")
     images = dict.fromkeys(policy.cameras, np.zeros((9, 9, 3), np.uint8))
-    assert policy.predict(images, np.zeros(8), "Pour the milk.").actions.shape == (30, 8)
+    assert policy.predict(images, np.zeros(8), "Pour the milk.").actions.shape == (24, 8)
+    assert policy.horizons == (6, 12, 18, 24) and len(policy.manifest.actions.scale) == 1
     assert policy.manifest.embodiment.rate_hz == 20
     assert not [path for path in (tmp_path / "training").iterdir() if path.is_dir()]
     with pytest.raises(MohError, match="already holds a model"):

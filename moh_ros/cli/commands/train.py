@@ -25,7 +25,7 @@ def command(
     batch: Annotated[int | None, Option(help="Over all processes. [default: 32; 256 from scratch on a GPU]")] = None,
     learning_rate: Annotated[float | None, Option(help="The peak. [default: 4e-3; 5e-5 with --init]")] = None,
     optimizer: Annotated[str | None, Option(help="adamw or muon. [default: muon; adamw with --init]")] = None,
-    horizons: Annotated[str | None, Option(help="Such as 10,20,30; one alone is no MoH. [default: 3,6,…,30]")] = None,
+    horizons: Annotated[str | None, Option(help="One alone is no MoH. [default: 6,12,18,24, or --init's]")] = None,
     head: Annotated[str | None, Option(help="From scratch: flow or regression.")] = None,
     gate: Annotated[bool, Option(help="Without the gate, the horizons are fused by their mean.")] = True,
     balance_weight: Annotated[float, Option(help="Of the loss that keeps every horizon in use.")] = 0.001,
