@@ -138,7 +138,7 @@ class ChunkFollower:
         except MohError as error:
             self.fault(str(error))
             return False
-        self.state, self.reason, self._awaits_policy = State.RUNNING, "", False
+        self.state, self.reason, self._awaits_policy = State.RUNNING, str(self.motion.blocked or ""), False
         self.warning = "" if self._dry_run else self.motion.watchdog.check_progress(now)
         self.chunks += 1
         return True
@@ -163,6 +163,8 @@ class ChunkFollower:
         command, reason = motion.advance(now, periods)
         if reason and self._has_begun:
             self.fault(reason)
+        if (refusal := motion.take_refusal()) and self._has_begun:
+            (self._pause if self.state.in_rollout else self.fault)(str(refusal))
 
         if self.state.in_rollout:
             self._ask_if_due(now)
@@ -198,10 +200,10 @@ class ChunkFollower:
             return self.motion.watchdog.input_fault
         try:
             self._has_begun = self.motion.begin(now)
+            if self._has_begun and self.state is State.HOMING:
+                self.motion.go_to(self.robot.poses[self._pose])
         except MohError as error:
             return str(error)
-        if self._has_begun and self.state is State.HOMING:
-            self.motion.go_to(self.robot.poses[self._pose])
         return ""
 
     def _find_fault(self, now: float) -> str:

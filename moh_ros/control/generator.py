@@ -1,16 +1,19 @@
 """Makes the commands: from where the controllers are, along a timeline, to a stop, and then to silence."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from moh_ros.control.following import JointWatchdog, Retreat
+from moh_ros.control.guard import Guard, load_guard
 from moh_ros.control.handover import Handover, is_gripping
 from moh_ros.control.limits import Limits
-from moh_ros.control.messages import ActionChunk
+from moh_ros.control.messages import ActionChunk, GuardAction, GuardEvent
 from moh_ros.control.robot import Array, Robot
 from moh_ros.control.stream import PAUSED, CommandStream, StreamTiming
-from moh_ros.control.timeline import Timeline, first_timeline, home_timeline, splice
+from moh_ros.control.timeline import Timeline, ease, eased_timeline, first_timeline, splice
+from moh_ros.errors import MohError
 
 SETTLE = 0.25  # Seconds from the last moving command until the arm has come to rest too.
 
@@ -25,6 +28,9 @@ class CommandGenerator:
     def __init__(self, robot: Robot, dry_run: bool, read_setpoints: SetpointReader | None) -> None:
         self.limits, self.timing, self._home_speed = Limits(robot), StreamTiming(robot), robot.safety.home_speed
         self.watchdog, self.handover = JointWatchdog(robot, self.limits, self.timing.period), Handover(self.limits)
+        self.guard: Guard | None = load_guard(robot)  # May be replaced while there is no stream.
+        self.guard_events: deque[GuardEvent] = deque(maxlen=100)  # For the owner to take.
+        self.blocked: GuardEvent | None = None  # Why the guard has cut the latest path short, if it has.
         self.speed = 1.0  # In (0, 1]; may be set at any time.
         self.scaling = 1.0  # The speed scaling of the slowest trajectory controller, in [0, 1]; likewise.
         self.stream: CommandStream | None = None  # None while nothing is sent.
@@ -71,9 +77,10 @@ class CommandGenerator:
             return False
         self.resumed = np.isfinite(held)
         position = np.where(self.resumed, held, self.watchdog.positions)
-        self.stream, self.rested = CommandStream(self.limits, self.timing, position), 0
+        self.stream, self.rested = CommandStream(self.limits, self.timing, position, self.guard), 0
         self.watchdog.restart(position, now)
         self.handover.begin()
+        self._note(self.guard.begin(position) if self.guard else None)
         self._travel = np.zeros(len(position))
         return True
 
@@ -85,13 +92,23 @@ class CommandGenerator:
         self._interrupted = self._must_retreat = False
 
     def go_to(self, pose: Mapping[str, float]) -> None:
-        """From a new stream's start, at home speed. A pose that moves the arm leaves a grip as it is."""
+        """From a new stream's start, at home speed; or raise. A pose that moves the arm leaves a grip as it is."""
         assert self.stream is not None
         limits, position = self.limits, self.stream.origin
         goal = np.array([pose.get(*joint) for joint in zip(limits.names, position, strict=True)])
         if any(name in pose for name in np.array(limits.names)[~limits.grippers]):
             goal = np.where(is_gripping(limits, position, self.watchdog.positions), position, goal)
-        self.timeline = home_timeline(limits, self.timing.period, position, goal, self._home_speed)
+        path = self.clear_path(ease(limits, position, goal, self._home_speed))
+        if self.blocked:
+            raise MohError(f"{self.blocked}; move the arm round it by another pose, or by hand")
+        self.timeline = eased_timeline(limits, self.timing.period, path)
+
+    def clear_path(self, path: Array) -> Array:
+        """What the guard leaves of `path` (points, joints), which begins at the commands. This sets `blocked`."""
+        path, event = self.guard.clear_path(path) if self.guard else (path, None)
+        self.blocked = event if event and event.action is GuardAction.ENDED else None
+        self._note(event)
+        return path
 
     def note_request(self) -> None:
         """The next chunk will be planned from about what is measured now."""
@@ -108,13 +125,16 @@ class CommandGenerator:
         spliced = splice(limits, actions, is_velocity, executed, position, velocity, self._lag, chunk.rate_hz)
         if spliced is None:
             return None
-        ahead, path = spliced
+        path = self.clear_path(spliced[1])
+        if len(path) < 2:
+            return None
+        ahead = spliced[0][: len(path)]
         if last is None:
             self.timeline = first_timeline(limits, period, ahead, path, chunk.rate_hz, self._home_speed)
         else:
             self.timeline = Timeline(limits, period, last.step + ahead, path, chunk.rate_hz, last.target)
         self.watchdog.note_asked(self._travel)
-        self._travel, self.rested = np.where(is_velocity, 0.0, actions[-1] - actions[0]), 0
+        self._travel, self.rested = np.where(is_velocity | bool(self.blocked), 0.0, actions[-1] - actions[0]), 0
         return self.timeline
 
     def brake(self, stay_with_arm: bool) -> None:
@@ -130,6 +150,14 @@ class CommandGenerator:
         self._interrupted = True
         return True
 
+    def take_refusal(self) -> GuardEvent | None:
+        """Why the guard has stopped the commands, once. That is the end of their timeline."""
+        if (stream := self.stream) is None or stream.coasting or not (refusal := stream.refused):
+            return None
+        self._note(refusal)
+        self.timeline = self._retreat = stream.refused = None
+        return refusal
+
     def has_stalled(self, periods: int) -> bool:
         """Whether the controllers have stopped a motion by themselves in the `periods` since the last tick."""
         stream = self.stream
@@ -139,6 +167,8 @@ class CommandGenerator:
         """The command (joints,) in force from now, or None for silence; and why the arm does not follow, if so."""
         if (stream := self.stream) is None:
             return None, ""
+        if self.guard:
+            self.guard.measured = self.watchdog.positions
         if self.has_stalled(periods):  # A forward controller has stood at its last command.
             stream.hold(stream.position)
         periods = periods if self.timing.look_ahead and not stream.at_rest else 1
@@ -154,6 +184,10 @@ class CommandGenerator:
             self._must_retreat, self._retreat = False, self.watchdog.retreat(command, now)
         self.rested = self.rested + 1 if self.at_rest else 0
         return command, reason
+
+    def _note(self, event: GuardEvent | None) -> None:
+        if event:
+            self.guard_events.append(event)
 
     def _find_held(self) -> Array | None:
         """As `Handover.held`; None while a controller's report is out of date."""

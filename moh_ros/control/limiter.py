@@ -56,6 +56,10 @@ class Limiter:
         """Go one period toward the quickest stop, wherever that is."""
         return self._advance(ControlInterface.Velocity) if self.state.is_moving else self.state
 
+    def step_back(self, state: MotionState) -> None:
+        """Return to the `state` before the last period."""
+        self.state, self._elapsed = state, self._elapsed - self._period
+
     def halt(self, position: list[float]) -> None:
         """Be at rest at `position`, where the arm has come to stand without this limiter."""
         self.state = MotionState.resting(position)

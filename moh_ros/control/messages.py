@@ -41,6 +41,30 @@ class Status:
         return not (self.state.is_active or self.braking)
 
 
+class GuardAction(str, Enum):
+    MOVED = "moved"  # Steps that grazed were moved out, and the path goes on.
+    ENDED = "ended"  # A path ends before the step that did more than graze.
+    BRAKED = "braked"  # A command was refused, and the arm stops.
+    LEAVING = "leaving"  # The arm is too close already, and may only leave.
+
+
+@dataclass(frozen=True)
+class GuardEvent:
+    """What the guard did to keep `link` off `other`, which is a link or an obstacle."""
+
+    action: GuardAction
+    link: str
+    other: str
+
+    def __str__(self) -> str:
+        return {
+            GuardAction.MOVED: "the guard moved {link} clear of {other}",
+            GuardAction.ENDED: "the guard ended the path before {link} meets {other}",
+            GuardAction.BRAKED: "the guard braked before {link} meets {other}",
+            GuardAction.LEAVING: "{link} is too close to {other}, and the guard lets it come no closer",
+        }[self.action].format(link=self.link, other=self.other)
+
+
 @dataclass(frozen=True)
 class Request:
     """Asks for a chunk. The policy returns the one that was current when it observed, unchanged.

@@ -155,12 +155,15 @@ class Timeouts(Section):
 
 
 class Safety(Section):
-    """Bounds on arm joints, in their own units. `Robot.distance` gives the distances, with their defaults."""
+    """Bounds on arm joints, in their own units, and the guard's. `Robot.distance` gives the first three."""
 
     following_error: Positive | None = None
     max_step: Positive | None = None
     range_tolerance: Positive | None = None
     home_speed: Positive = Field(default=0.2, le=1)
+    guard: bool = True
+    clearance: Number = Field(default=0.004, ge=0.001, le=0.2)  # Metres, as is the next.
+    max_graze: Number = Field(default=0.02, ge=0, le=0.2)
 
 
 class Robot(Section):
@@ -238,6 +241,12 @@ class Robot(Section):
         is_prismatic = [joint.type == "prismatic" for joint in self.joints.values()]
         share = np.minimum(self.limit("max") - self.limit("min"), 1.0) / math.pi
         return REVOLUTE_DISTANCES[name] * np.where(is_prismatic, share, 1.0)
+
+    def pose(self, name: str) -> Array | None:
+        """(joints,) one of `poses`, with the joints that it leaves out at mid-range; None if there is no such pose."""
+        if name not in self.poses:
+            return None
+        return np.array([self.poses[name].get(key, (joint.min + joint.max) / 2) for key, joint in self.joints.items()])
 
     def columns(self, group: Group) -> slice:
         """Where a group's joints lie in a vector of all joints."""

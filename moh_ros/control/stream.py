@@ -5,8 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
+from moh_ros.control.guard import Guard
 from moh_ros.control.limiter import Limiter, MotionState
 from moh_ros.control.limits import Limits
+from moh_ros.control.messages import GuardEvent
 from moh_ros.control.robot import Array, Robot
 
 POINT_RATE_HZ = 100  # Of a trajectory's points, and of its messages. The controller interpolates.
@@ -51,10 +53,14 @@ class CommandStream:
 
     A controller under speed scaling returns to the wall clock at each message, which is a jump unless it is at rest. So
     it gets one segment from rest to rest, and the stream coasts through that at the controller's own pace.
+
+    Whatever the source, each command passes the `guard`. Once that has `refused` one, the stream brakes along the way
+    that was checked with the last, and follows no source until its owner clears `refused`.
     """
 
-    def __init__(self, limits: Limits, timing: StreamTiming, position: Array) -> None:
-        self.timing, self.origin = timing, position
+    def __init__(self, limits: Limits, timing: StreamTiming, position: Array, guard: Guard | None = None) -> None:
+        self.timing, self.origin, self._guard = timing, position, guard
+        self.refused: GuardEvent | None = None
         self.limiter = Limiter(limits, timing.period, position)
         self.coasting = False
         self.revision = 0  # Counts the changes of what a controller was told to run.
@@ -90,7 +96,7 @@ class CommandStream:
 
     def has_work(self, source: TargetSource | None) -> bool:
         """Whether `source` asks for more than has been decided."""
-        if source is None:
+        if source is None or self.refused:
             return False
         return bool(source.remaining) or np.abs(source.target - self.limiter.state.position).max() > 1e-7
 
@@ -149,15 +155,26 @@ class CommandStream:
         return begin, np.array(path[::stride] + path[-1:] * 3)
 
     def _decide(self, source: TargetSource | None, speed: float) -> None:
-        state = self.limiter.brake() if source is None else self.limiter.follow(source.advance(speed))
+        state = self.limiter.brake() if source is None or self.refused else self._follow(source.advance(speed))
         if state.is_moving or state.position != self._states[-1].position:
             self._rests_from = self.head + 1 + (self.timing.stride if self.timing.look_ahead else state.is_moving)
         self._states.append(state)
         self._steps.append(0.0 if source is None else source.step)
 
+    def _follow(self, target: Array) -> MotionState:
+        before, state = self.limiter.state, self.limiter.follow(target)
+        if self._guard and state != before:
+            self.refused = self._guard.check_command(state, self.limiter.stop_path)
+        if not self.refused:
+            return state
+        self.limiter.step_back(before)
+        return self.limiter.brake()
+
     def _stop_after(self, tick: int, scaling: float) -> None:
         kept = max(tick - self._first, 0) + 1
         path = self.limiter.stop_path(self._states[kept - 1], scaling)
+        if scaling < 1 and path and self._guard and self._guard.check_stop(np.array(path)):
+            path = self.limiter.stop_path(self._states[kept - 1])  # Longer, but the one that the guard has checked.
         self._states[kept:] = map(MotionState.resting, path)
         self._steps[kept:] = self._steps[-1:] * len(path)
         self.limiter.halt(self._states[-1].position)

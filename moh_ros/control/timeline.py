@@ -88,9 +88,8 @@ class Timeline:
         return self._path[index] + self._slopes[index] * (self._time - self._times[index]), self._slopes[index]
 
 
-def home_timeline(limits: Limits, period: float, start: Array, goal: Array, speed: float) -> Timeline:
-    """A straight line in joint space that eases in and out, and peaks at `speed` times the velocity limits."""
-    path = _ease(limits, start, goal, speed)
+def eased_timeline(limits: Limits, period: float, path: Array) -> Timeline:
+    """That of a `path` from `ease`."""
     return Timeline(limits, period, np.arange(len(path), dtype=float), path, EASE_RATE_HZ)
 
 
@@ -98,15 +97,18 @@ def first_timeline(limits: Limits, period: float, steps: Array, path: Array, rat
     """That of a rollout's first chunk. A first action that is far from the arm is approached as a home pose is."""
     if (np.abs(path[1] - path[0]) * rate_hz <= FAR * limits.velocity)[~limits.grippers].all():
         return Timeline(limits, period, steps, path, rate_hz)
-    approach = _ease(limits, path[0], path[1], speed)
+    approach = ease(limits, path[0], path[1], speed)
     moves = len(approach) - 1
     rates = np.repeat([EASE_RATE_HZ / moves, rate_hz], [moves, len(steps) - 2])
     steps = np.concatenate([np.linspace(steps[0], steps[1], moves + 1), steps[2:]])
     return Timeline(limits, period, steps, np.vstack([approach, path[2:]]), rates)
 
 
-def _ease(limits: Limits, start: Array, goal: Array, speed: float) -> Array:
-    """(points, joints) at `EASE_RATE_HZ`. It rests at `start` for a moment, so that that is the first command."""
+def ease(limits: Limits, start: Array, goal: Array, speed: float) -> Array:
+    """A straight line (points, joints) at `EASE_RATE_HZ` that eases in and out, and peaks at `speed` times the limits.
+
+    It rests at `start` for a moment, so that that is the first command.
+    """
     seconds = max(1.5 * float((np.abs(goal - start) / limits.velocity).max()) / speed, 0.5)
     phase = np.concatenate([np.zeros(3), np.linspace(0, 1, int(seconds * EASE_RATE_HZ) + 2)])[:, None]
     return start + (goal - start) * phase**2 * (3 - 2 * phase)

@@ -27,8 +27,7 @@ class Rig:
     def __init__(self, policy=None, latency=0.05, robot=SIM, rate_hz=20, servo=1.0, start=True, **options):
         self.robot, self.executor = robot, ChunkFollower(robot, **options)
         self.policy, self.latency, self.rate_hz, self.servo = policy, latency, rate_hz, servo
-        middle = (robot.limit("min") + robot.limit("max")) / 2
-        self.home = np.array([robot.poses["home"].get(*joint) for joint in zip(robot.joint_names, middle, strict=True)])
+        self.home = robot.pose("home")
         self.pose, self.input_fault, self.is_velocity = self.home.copy(), None, None
         self.now, self.sent, self.requests, self.in_flight = 0.0, [], [], None
         self.executor.measure(self.pose)

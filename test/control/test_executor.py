@@ -97,9 +97,9 @@ def test_the_arm_holds_on_the_last_agreed_step(make_rig):
 
 @pytest.mark.parametrize("delay", [0, 3])
 def test_a_half_radian_step_keeps_every_limit(make_rig, delay):
-    rig = make_rig(lambda rig, request: rig.chunk(0.5 * (request.step + np.arange(10) >= delay), joint=1))
+    rig = make_rig(lambda rig, request: rig.chunk(-0.5 * (request.step + np.arange(10) >= delay), joint=1))
     commands = rig.run(1.5)
-    assert (commands[0] == rig.home).all() and commands[-1, 1] == pytest.approx(rig.home[1] + 0.5)
+    assert (commands[0] == rig.home).all() and commands[-1, 1] == pytest.approx(rig.home[1] - 0.5)
     rig.assert_limits()
 
 
