@@ -19,13 +19,15 @@ POLICY = ["torch>=2.6", "safetensors>=0.4", "sentencepiece>=0.2", "huggingface_h
 ONNX = [*POLICY, "onnx>=1.17", "onnx-ir>=0.1.10", "onnxscript>=0.5", "onnxruntime>=1.20"]
 SIM = ["mujoco>=3.3", "pillow"]
 REPORT = ["jinja2>=3.1", "plotly>=5.20"]
+DATASET = ["pyarrow", "av"]
 EXTRAS = {
     "policy": POLICY,
     "onnx": ONNX,
     "tensorrt": [*ONNX, "tensorrt-rtx>=1.2"],
     "sim": SIM,
     "report": REPORT,
-    "train": [*POLICY, *REPORT, "accelerate>=1.0", "tensorboard", "pyarrow", "av", "matplotlib"],
+    "train": [*POLICY, *REPORT, *DATASET, "accelerate>=1.0", "tensorboard", "matplotlib"],
+    "dataset": DATASET,
     "lerobot": [*POLICY, "lerobot[dataset,diffusion,smolvla]>=0.7,<0.8"],
     "serve": [*POLICY, "websockets>=14", "msgpack"],
     "demo": [*ONNX, *SIM, *REPORT, *ROS_WHEELS],

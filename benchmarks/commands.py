@@ -107,6 +107,7 @@ def cases(size: int) -> Iterator[tuple[str, str, str | Callable[[], tuple[str, s
     yield "demos", f"{9 * size} episodes", f"demos bags{size}RUN --episodes {3 * size} --seed 77 --spread 1.2"
     train = f"train {bags} --out trained{size}RUN --steps {20 * size} --cache frames{size}"
     yield "train", f"those, {20 * size} steps", train
+    yield "dataset", f"{9 * size} episodes", f"dataset {bags} --out dataset{size}RUN"
     yield "eval", f"{9 * size} episodes", f"eval demo --episodes {3 * size} --seed 77"
     yield "eval --data", f"{9 * size} episodes", f"eval demo --data {bags}"
     launch = f"launch task:=pen_in_drawer episodes:=1 seed:=77 speed_scale:={1 / size} record:=rollout{size}RUN"

@@ -11,6 +11,7 @@ from moh_ros.cli import commands
 from moh_ros.errors import MohError, missing_module
 
 EXTRAS = {
+    "dataset": "dataset",
     "demos": "sim",
     "eval": "onnx,sim,train",
     "import": "policy",

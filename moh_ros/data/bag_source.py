@@ -5,7 +5,7 @@ live observation path at the model's rate.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -72,7 +72,7 @@ class BagSource:
         robot, contents = self._robot(), read_contents(self.path)
         rollout, convert = _scan(self.path, contents, robot)
         replay = BagReplay(robot, layout, sink, self.task, rollout.says_what_was_sent)
-        notes = list(self._check_rollout(contents, rollout, robot))
+        defect, notes = self._check_rollout(contents, rollout, robot)
         names = {topic: name for name, topic in find_topics(contents.topics, replay.names).items()}
         for entry in read_bag(self.path, names):
             replay.add(names[entry.topic], entry._replace(time_ns=convert(entry.time_ns)) if convert else entry)
@@ -83,25 +83,27 @@ class BagSource:
         if unused := [topic for topic, kind in contents.topics.items() if kind in IMAGE_TYPES and topic not in names]:
             notes.append(f"these cameras are not used: {', '.join(sorted(unused))}")
         notes += check_ranges(robot, replay.space.embodiment, episode.states, episode.actions)
-        return replace(episode, notes=(*episode.notes, *notes))
+        by_person = np.full(len(episode.states), rollout.is_demonstration)
+        return replace(episode, notes=(*episode.notes, *notes), by_person=by_person, defect=defect)
 
     def _robot(self) -> Robot:
         return self.robot or recorded_robot(self.path)
 
-    def _check_rollout(self, contents: Contents, rollout: RolloutRecord, robot: Robot) -> Iterator[str]:
-        """Raises for a rollout that should not be imitated, and yields a note on one whose quality is unknown."""
-        defect = rollout.defect(robot.simulated)
+    def _check_rollout(self, contents: Contents, rollout: RolloutRecord, robot: Robot) -> tuple[str, list[str]]:
+        """Why the bag should not be imitated, if it is taken all the same, and notes on its quality. Else raises."""
+        defect, notes = rollout.defect(robot.simulated), []
         if not contents.is_closed and not rollout.succeeded:
             if contents.is_truncated:
                 defect = defect or "it was cut short: its metadata counts more messages than its files hold"
             elif f"/{INFO_TOPIC}" in contents.topics:  # To end `ros2 bag record` by a kill is usual, but not ours.
                 defect = defect or "it was cut short: its recorder was killed, or could not write"
             else:
-                yield "the recorder was killed, so the end may be missing"
+                notes.append("the recorder was killed, so the end may be missing")
         if defect:
-            yield bad_example(defect, self.include_failed)
+            notes.append(bad_example(defect, self.include_failed))
         elif rollout.is_unjudged:
-            yield "a policy drove the arm, and nothing says whether it succeeded"
+            notes.append("a policy drove the arm, and nothing says whether it succeeded")
+        return defect or "", notes
 
 
 def recorded_robot(bag: Path) -> Robot:

@@ -1,16 +1,27 @@
-"""Finds the episodes in the folders that a user names."""
+"""Finds the episodes in the folders that a user names, and says which of them could not be used."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from moh_ros.control.robot import Robot
 from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import is_bag
-from moh_ros.data.episodes import DataOptions, Source
+from moh_ros.data.episodes import DataLayout, DataOptions, Source
+from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 
 _log = logging.getLogger(__name__)
+
+
+class Noted(Protocol):
+    @property
+    def notes(self) -> Sequence[str]: ...
+
+
+Read = TypeVar("Read", bound=Noted)
 
 
 def find_sources(
@@ -48,3 +59,31 @@ def find_sources(
             )
         sources += found
     return sources
+
+
+def first_layout(sources: Sequence[Source], preferred: Embodiment | None) -> DataLayout:
+    """The layout of the first source that can give one."""
+    faults = []
+    for source in sources:
+        try:
+            return source.layout(preferred)
+        except MohError as error:
+            faults.append(f"{source.name}: {error}")
+    raise MohError(f"no episode can be used. {faults[0]}")
+
+
+def usable_episodes(sources: Sequence[Source], results: Sequence[Read | str]) -> dict[str, Read]:
+    """Takes what was read of each source, or why not. Logs the reasons and the notes, and gives the rest by name."""
+    episodes = {}
+    for source, result in zip(sources, results, strict=True):
+        if isinstance(result, str):
+            _log.warning("Left out %s: %s", source.name, result)
+        else:
+            episodes[source.name] = result
+    if not episodes:
+        raise MohError(f"no episode can be used. {sources[0].name}: {results[0]}")
+    if len(episodes) < len(sources):
+        _log.warning("Left out %d of %d episodes in all", len(sources) - len(episodes), len(sources))
+    for note, count in Counter(note for episode in episodes.values() for note in episode.notes).items():
+        _log.warning("In %d of %d episodes, %s", count, len(episodes), note)
+    return episodes

@@ -53,6 +53,8 @@ class Episode:
     instructions: list[str]  # (T,)
     first_frame: int = 0  # How many of the frames given to the sink came before step 0.
     notes: tuple[str, ...] = ()  # What the user should know about how it was read.
+    by_person: np.ndarray | None = None  # (T,) whether a person commanded each step; None if its source does not say.
+    defect: str = ""  # Why it is no example to imitate, if it was read all the same.
 
 
 class Source(Protocol):

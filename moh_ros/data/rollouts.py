@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,6 +100,14 @@ class RolloutRecord:
         self._is_dry = self._has_sent = False
 
     @property
+    def is_demonstration(self) -> bool:
+        return not self._own_rollouts
+
+    @property
+    def _own_rollouts(self) -> Collection[str]:
+        return self._rollouts if self._state else self._speeds  # A latched chunk may be an earlier rollout's.
+
+    @property
     def says_what_was_sent(self) -> bool:
         """Whether moh/command has the commands to learn from. Around a demonstration, it has only the homing."""
         return self._has_sent and bool(self._rollouts)
@@ -165,8 +174,7 @@ class RolloutRecord:
             return "it is labelled as a failure"
         if "failure" in self._outcomes and not self.label:
             return "its rollout failed"
-        rollouts = self._rollouts if self._state else self._speeds  # A latched chunk may be an earlier rollout's.
-        speeds = [speed for rollout in rollouts for speed in self._speeds[rollout].values()]
+        speeds = [speed for rollout in self._own_rollouts for speed in self._speeds[rollout].values()]
         if sum(speed < 1 for speed in speeds) > _SLOW_SHARE * len(speeds) or min(speeds, default=1) < _MUCH_SLOWER:
             return f"its rollout was slowed, down to a speed of {min(speeds):g}"
         if len(self._rollouts) > 1:

@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import logging
 import zipfile
-from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from moh_ros.backends.base import ModelInputs
+from moh_ros.data.discovery import usable_episodes
 from moh_ros.data.episodes import DataLayout, Source
-from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Resize
 from moh_ros.policy.processor import Processor, letterbox
@@ -131,17 +130,6 @@ class Dataset:
                 raise MohError(f"the cache file {path} has been cut short; repeat the command to make it again")
 
 
-def first_layout(sources: Sequence[Source], preferred: Embodiment | None) -> DataLayout:
-    """The layout of the first source that can give one."""
-    faults = []
-    for source in sources:
-        try:
-            return source.layout(preferred)
-        except MohError as error:
-            faults.append(f"{source.name}: {error}")
-    raise MohError(f"no episode can be used. {faults[0]}")
-
-
 def load_dataset(sources: Sequence[Source], form: CacheFormat, cache: Path, workers: int = 0) -> Dataset:
     """Decodes what the folder `cache` lacks or holds damaged. An episode that cannot be used is named and left out."""
     cache.mkdir(parents=True, exist_ok=True)
@@ -151,18 +139,7 @@ def load_dataset(sources: Sequence[Source], form: CacheFormat, cache: Path, work
             if not frames.with_suffix(".npz").exists():  # Its run was killed.
                 frames.unlink()
         results = run_all(partial(_decode, form, cache), sources, "Reading episodes", workers, fork=True)
-    episodes = {}
-    for source, result in zip(sources, results, strict=True):
-        if isinstance(result, str):
-            _log.warning("Left out %s: %s", source.name, result)
-        else:
-            episodes[source.name] = result
-    if not episodes:
-        raise MohError(f"no episode can be used. {sources[0].name}: {results[0]}")
-    if len(episodes) < len(sources):
-        _log.warning("Left out %d of %d episodes in all", len(sources) - len(episodes), len(sources))
-    for note, count in Counter(note for episode in episodes.values() for note in episode.notes).items():
-        _log.warning("In %d of %d episodes, %s", count, len(episodes), note)
+    episodes = usable_episodes(sources, results)
     return Dataset(episodes, form, {source.name for source in sources if source.held_out})
 
 

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from moh_ros.control.robot import load_robot
-from moh_ros.data.discovery import find_sources
+from moh_ros.data.discovery import find_sources, first_layout
 from moh_ros.data.episodes import DataLayout, DataOptions
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import read_manifest
@@ -20,7 +20,7 @@ from moh_ros.policy.policy import Policy, load_policy
 from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
 from moh_ros.tasks import instruction
-from moh_ros.training.dataset import CacheFormat, Dataset, evenly_spaced, first_layout, load_dataset
+from moh_ros.training.dataset import CacheFormat, Dataset, evenly_spaced, load_dataset
 from moh_ros.training.initialization import outlying_dimensions
 
 MAX_CHUNKS = 1000

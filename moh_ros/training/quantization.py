@@ -12,6 +12,7 @@ from moh_ros.backends.cache import ArtifactCache
 from moh_ros.backends.choice import open_backend
 from moh_ros.backends.fp8 import EmulatedBackend, measure_input_ranges
 from moh_ros.backends.verify import verify_backend
+from moh_ros.data.discovery import first_layout
 from moh_ros.data.episodes import DataLayout, Source
 from moh_ros.errors import MohError
 from moh_ros.policy.bundle import Bundle
@@ -21,7 +22,7 @@ from moh_ros.policy.policy import make_backend_config
 from moh_ros.policy.processor import Processor
 from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
-from moh_ros.training.dataset import CacheFormat, evenly_spaced, first_layout, load_dataset
+from moh_ros.training.dataset import CacheFormat, evenly_spaced, load_dataset
 
 HELD_OUT = 1 / 3
 MAX_EPISODES = 24

@@ -17,7 +17,7 @@ import torch
 from accelerate import PartialState
 
 from moh_ros.control.robot import load_robot
-from moh_ros.data.discovery import find_sources
+from moh_ros.data.discovery import find_sources, first_layout
 from moh_ros.data.episodes import DataOptions
 from moh_ros.errors import MohError
 from moh_ros.model.loss import Loss
@@ -27,7 +27,7 @@ from moh_ros.scratch import locked
 from moh_ros.tasks import instruction
 from moh_ros.training.batches import BatchLoader, FrameLoader
 from moh_ros.training.checkpoints import Checkpoints, latest_checkpoint
-from moh_ros.training.dataset import CacheFormat, Dataset, first_layout, load_dataset
+from moh_ros.training.dataset import CacheFormat, Dataset, load_dataset
 from moh_ros.training.initialization import architecture, build_model, choose_cameras, make_manifest
 from moh_ros.training.modes import fit_to_memory, free_bytes, is_large, merged_weights, set_mode
 from moh_ros.training.monitor import Monitor

@@ -17,7 +17,14 @@ import av
 import numpy as np
 import pyarrow.parquet as pq
 
-from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, Row, parquet_files, read_episode_rows
+from moh_ros.data.lerobot.metadata import (
+    DEFECT_COLUMN,
+    TABLE_DAMAGE,
+    DatasetInfo,
+    Row,
+    parquet_files,
+    read_episode_rows,
+)
 from moh_ros.errors import MohError
 
 SUCCESS_KEYS = ("next.success", "is_episode_successful")
@@ -41,7 +48,7 @@ class EpisodeEntry:
     tasks: list[str] = field(default_factory=list)
     clips: dict[str, Clip] = field(default_factory=dict)  # By each video's key.
     task_indices: set[int] = field(default_factory=set)
-    failed: bool = False
+    defect: str = ""  # Why it is no example to imitate.
 
 
 def index_episodes(root: Path, info: DatasetInfo) -> list[EpisodeEntry]:
@@ -65,7 +72,8 @@ def index_episodes(root: Path, info: DatasetInfo) -> list[EpisodeEntry]:
         _recover_clips(root, info, entries, key)
         _end_at_next_clip(entries, key)
     for entry in entries:
-        entry.task_indices, entry.failed = task_indices[entry.index], entry.index in failures
+        entry.task_indices, marked = task_indices[entry.index], rows.get(entry.index, {}).get(DEFECT_COLUMN)
+        entry.defect = "its table says that it failed" * (entry.index in failures) if marked is None else marked
     if len(entries) < (info.total_episodes or 0):
         _log.warning("%s: meta/info.json counts %d episodes, but %d are there", root, info.total_episodes, len(entries))
     if not entries:

@@ -21,6 +21,7 @@ from moh_ros.schema import Record
 
 TABLE_DAMAGE = (pa.ArrowException, OSError, KeyError)
 ROBOT_FILE = "meta/moh_robot.json"  # `moh dataset` writes it. The dataset's values are in that robot's model units.
+DEFECT_COLUMN = "moh/defect"  # In its list of episodes: why one is no example to imitate, or empty.
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _log = logging.getLogger(__name__)

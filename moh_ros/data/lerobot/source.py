@@ -31,7 +31,16 @@ from moh_ros.data.lerobot.units import Conversion, DatasetUnits, find_units, gai
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
 
-_BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index", "next.done", *SUCCESS_KEYS)
+_BOOKKEEPING = (
+    "timestamp",
+    "frame_index",
+    "episode_index",
+    "index",
+    "task_index",
+    "next.done",
+    "intervention",
+    *SUCCESS_KEYS,
+)
 _UNNAMED = "the dimensions are not known to be joints (see --joints), so a model trained on them drives no arm"
 
 
@@ -75,7 +84,7 @@ class LeRobotSource:
         if missing := [name for name in layout.cameras if name not in schema.camera_keys]:
             raise UnknownNameError("camera", missing[0], schema.camera_keys)
         keys = {name: schema.camera_keys[name] for name in layout.cameras}
-        notes = [bad_example("its table says that it failed", schema.include_failed)] if self.entry.failed else []
+        notes = [bad_example(self.entry.defect, schema.include_failed)] if self.entry.defect else []
         rows = self._rows([key for key in keys.values() if key not in schema.video_keys])
         times, instructions = _times(rows, schema.fps), self._instructions(rows)
         states, actions = _matrix(rows, schema.state), _matrix(rows, schema.action)
