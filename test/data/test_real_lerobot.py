@@ -71,7 +71,12 @@ def test_a_policy_gives_the_same_actions_through_us_as_through_lerobot(root, kin
     if kind == "smolvla" and not os.environ.get("MOH_TEST_SMOLVLA"):
         pytest.skip("set MOH_TEST_SMOLVLA=1")
     options = [f"policy.{option}" for option in f"type={kind} push_to_hub=false {SMALL[kind]}".split()]
-    options += ["dataset.repo_id=lab/test", "dataset.root=dataset", "dataset.video_backend=pyav", "trackio.enable=false"]
+    options += [
+        "dataset.repo_id=lab/test",
+        "dataset.root=dataset",
+        "dataset.video_backend=pyav",
+        "trackio.enable=false",
+    ]
     options += [
         f"output_dir={kind}",
         "steps=1",
@@ -93,14 +98,15 @@ def test_a_policy_gives_the_same_actions_through_us_as_through_lerobot(root, kin
         theirs.append(engine.get_action(frame | {"observation.state": episode.states[step].astype("f4")}).numpy())
     del engine, policy
 
+    saved = (folder / "config.json").read_text()  # As by default. These must not be fetched for a trained policy.
+    (folder / "config.json").write_text(saved.replace('backbone_weights": null', 'backbone_weights": "unknown"'))
     deployment = Deployment("so101", str(folder))
     runner = deployment.load("auto")
     measured = [np.stack([joints, 0 * joints]) for joints in deployment.space.targets(episode.states, None)]
     for step in (0, 8):
         earlier = [(frames[step - 1], measured[step - 1])] if step and deployment.history else []
         ours = runner.infer(frames[step], measured[step], "wave", deployment.consensus, [[step]], earlier)
-        np.testing.assert_allclose(ours.chunk.actions[: len(ours.targets)], theirs[step : step + 8], atol=1e-4)
-        print(kind, "differs by", abs(ours.chunk.actions[:8] - theirs[step : step + 8]).max())
+        np.testing.assert_array_equal(ours.chunk.actions[: len(ours.targets)], theirs[step : step + 8])
     if deployment.history:
         forgetful = runner.infer(frames[8], measured[8], "wave", deployment.consensus, [[8]])
         assert abs(forgetful.chunk.actions - theirs[8:]).max() > 1e-3

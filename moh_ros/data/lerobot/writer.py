@@ -18,10 +18,16 @@ from moh_ros.data.lerobot.metadata import DatasetInfo
 _EPISODES_A_TABLE = 100
 _SAMPLED_PIXELS = 32  # Of each frame, for the statistics.
 # No subsampled colour: it blurs small frames, and needs even sizes. A key frame in every two makes random access quick.
-_CODEC, _PIXEL_FORMAT, _ENCODER_OPTIONS = "h264", "yuv444p", {"g": "2", "crf": "17", "preset": "veryfast"}
+_CODEC, _PIXEL_FORMAT, _ENCODER_OPTIONS = "h264", "yuv444p", {"g": "2", "crf": "12", "preset": "veryfast"}
 _QUANTILES = {"min": 0, "q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99, "max": 1}
 # pandas takes the instructions for the table's index, as LeRobot needs, only from this.
-_TASK_COLUMN = {"name": "task", "field_name": "task", "pandas_type": "unicode", "numpy_type": "object", "metadata": None}
+_TASK_COLUMN = {
+    "name": "task",
+    "field_name": "task",
+    "pandas_type": "unicode",
+    "numpy_type": "object",
+    "metadata": None,
+}
 _TASKS_AS_INDEX = {"pandas": json.dumps({"index_columns": ["task"], "column_indexes": [], "columns": [_TASK_COLUMN]})}
 
 

@@ -20,6 +20,7 @@ class LeRobotInference:
         try:
             config = PreTrainedConfig.from_pretrained(path)
             config.device = device
+            config.pretrained_backbone_weights = None  # Else it downloads ImageNet's, only to overwrite them.
             # Unless it is strict, it leaves a weight that the file lacks at random.
             self._policy = get_policy_class(config.type).from_pretrained(path, config=config, strict=True)
             if config.n_obs_steps == 1 and hasattr(config, "chunk_size"):

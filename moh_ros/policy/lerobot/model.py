@@ -51,7 +51,9 @@ class LeRobotModel:
 
     def load(self, backend: str, precision: str, masked: list[str]) -> ChunkPolicy:
         if backend not in ("auto", "torch") or precision == "fp8":
-            raise MohError("lerobot runs a LeRobot policy, in torch and its own precision; leave those two unset")
+            raise MohError(
+                "lerobot runs this policy, in torch and its own precision; leave backend and precision unset"
+            )
         return LeRobotPolicy(self, self._folder.path)
 
     def observation(self, images: Mapping[str, ArrayLike], state: ArrayLike) -> dict[str, np.ndarray]:
