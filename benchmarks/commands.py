@@ -11,6 +11,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -51,6 +52,24 @@ def write_checkpoint(folder: Path, size: int) -> None:
         sentence_iterator=iter([TASK]), model_writer=(model := io.BytesIO()), model_type="char", minloglevel=2
     )
     (folder / "tokenizer.model").write_bytes(model.getvalue())
+
+
+def write_trials(rollouts: Path, folder: Path, count: int) -> None:
+    """`count` hard links to the bag in `rollouts`, with noisy raw VGA frames in place of its own."""
+    from moh_ros.data import messages
+    from moh_ros.data.bags.reader import read_bag
+    from moh_ros.data.bags.writer import BagWriter
+
+    frame = np.random.default_rng(0).normal(128, 3, (480, 640, 3)).astype(np.uint8)
+    robot, task, info, *entries = read_bag(next(rollouts.iterdir()))
+    with BagWriter(folder / "0", robot.parse().data, task.parse().data, json.loads(info.parse().data)) as bag:
+        for entry in entries:
+            if entry.msgtype == "sensor_msgs/msg/Image":
+                bag.write(entry.topic, entry.time_ns, messages.image(entry.time_ns, frame))
+            else:
+                bag.write_raw(*entry)
+    for number in range(1, count):
+        shutil.copytree(bag.path, folder / str(number), copy_function=os.link)
 
 
 def apart(work: Callable[[], Any]) -> Any:
@@ -113,6 +132,7 @@ def cases(size: int) -> Iterator[tuple[str, str, str | Callable[[], tuple[str, s
     launch = f"launch task:=pen_in_drawer episodes:=1 seed:=77 speed_scale:={1 / size} record:=rollout{size}RUN"
     yield "launch", f"an episode at speed {1 / size:g}", launch
     yield "report", "that bag", f"report rollout{size}cold --out report{size}.html"
+    yield "report DIR", f"{20 * size} bags with VGA frames", f"report trials{size} --out trials{size}.html"
     source = f"checkpoint{size} --tokenizer checkpoint{size}/tokenizer.model --cameras scene,wrist"
     yield "import", f"{2 * size} layers", f"import {source} model{size}RUN"
     yield "export", "that model", f"export {model}"
@@ -137,6 +157,8 @@ def main() -> None:
     for name, given, work in (case for both in zip(*map(cases, SIZES), strict=True) for case in both):
         if options.only and name not in options.only:
             continue
+        if name == "report DIR" and not (trials := Path(str(work).split()[1])).exists():
+            apart(partial(write_trials, Path("rollout1cold"), trials, int(given.split()[0])))
         if isinstance(work, str):
             cold, warm = (timed(work.replace("RUN", run)) for run in ("cold", "warm"))
         else:

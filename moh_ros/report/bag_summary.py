@@ -1,16 +1,17 @@
 """What one bag adds to the results of many. Reading it decodes no frame and no joint state."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
 from moh_ros import protocol
-from moh_ros.data.bags.reader import read_first
+from moh_ros.data.bags.reader import Entry, read_first
 from moh_ros.data.labels import read_label
 from moh_ros.data.rollouts import RolloutRecord
 from moh_ros.errors import MohError
 from moh_ros.outcomes import Ending, Trial
-from moh_ros.report.bags import read_topics, rollout_handlers
+from moh_ros.report.bags import Handler, read_topics, rollout_handlers
 from moh_ros.report.chunks import ChunkCollector, RecordedChunk
 from moh_ros.report.downsampling import shorten
 from moh_ros.report.events import IN_ROLLOUT, EventCollector
@@ -41,6 +42,7 @@ class BagSummary:
     start_ns: int = 0
     events: EventCollector = field(default_factory=EventCollector)
     chunks: list[RecordedChunk] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -51,26 +53,32 @@ class BagSummary:
     def result(self) -> str:
         return self.exclusion.value if self.exclusion else self.verdict
 
-    @property
-    def settings(self) -> dict[str, str]:
-        """What it was run with. One that changed on the way has all its values, as `1.1 → 1.4`."""
-        info = self.events.info
-        settings = {"model": info.model, "task": self.events.task, "backend": info.backend}
-        settings |= {
-            name: str(value) for name, value in (info.consensus.model_dump() if info.consensus else {}).items()
-        }
-        first_chunk = self.chunks[0].time if self.chunks else 0.0
-        changed: dict[str, list[str]] = {}
-        for change in self.events.changes:
-            name = change.name.removeprefix("consensus.")
-            if change.time < first_chunk:
-                settings[name] = change.after
-            elif change.time <= (self.chunks[-1].time if self.chunks else 0.0):
-                changed.setdefault(name, [change.before]).append(change.after)
-            else:  # It was set for the next rollout.
-                changed.setdefault(name, [change.before])
-        settings |= {name: " → ".join(values) for name, values in changed.items()}
-        return {name: shorten(value, 200) for name, value in settings.items()}
+
+class SettingsCollector:
+    """What each chunk was predicted with. What is set after the last one is meant for the next rollout."""
+
+    def __init__(self, events: EventCollector) -> None:
+        self._events, self._task = events, ""
+        self._used: list[dict[str, object]] = []
+
+    def add_task(self, entry: Entry, _: float) -> None:
+        self._task = entry.parse().data
+
+    def add_chunk(self, *_: object) -> None:
+        self._used.append(self._in_force())
+
+    def assemble(self) -> dict[str, str]:
+        """Those that are known. One that changed on the way has all its values, as `1.1 → 1.4`."""
+        values: dict[str, dict[str, None]] = defaultdict(dict)
+        for settings in self._used or [self._in_force()]:
+            for name, value in settings.items():
+                if value not in (None, ""):
+                    values[name][str(value)] = None
+        return {name: shorten(" → ".join(texts), 300) for name, texts in values.items()}
+
+    def _in_force(self) -> dict[str, object]:
+        info = self._events.info
+        return {"model": info.model, "task": self._task, "backend": info.backend, **dict(info.consensus or {})}
 
 
 def summarize_bag(path: Path) -> BagSummary:
@@ -83,12 +91,15 @@ def summarize_bag(path: Path) -> BagSummary:
 
 def _summarize(path: Path) -> BagSummary:
     events, rollout = EventCollector(), RolloutRecord(read_label(path))
-    chunks = ChunkCollector(events)
-    read = read_topics(path, rollout_handlers(events, chunks, rollout))
+    chunks, settings = ChunkCollector(events), SettingsCollector(events)
+    handlers: list[tuple[str, Handler]] = [
+        (protocol.TASK_TOPIC, settings.add_task),
+        (protocol.CHUNK, settings.add_chunk),
+    ]
+    read = read_topics(path, [*rollout_handlers(events, chunks, rollout), *handlers])
     events.close(read.seconds)
-    bag = BagSummary(
-        path, None, rollout.verdict, rollout.label, rollout.ending, read.start_ns, events, chunks.assemble(), read.notes
-    )
+    bag = BagSummary(path, None, rollout.verdict, rollout.label, rollout.ending, read.start_ns, events)
+    bag.chunks, bag.settings, bag.notes = chunks.assemble(), settings.assemble(), read.notes
     is_open = bool(events.states) and events.states[-1].subject in IN_ROLLOUT
     rollouts = len(events.endings) + is_open or bool(bag.chunks or bag.ending)
     if not read.contents.is_closed:

@@ -7,9 +7,11 @@ const [INK, BLUE, ORANGE, PALE, RED] = ["ink", "blue", "orange", "pale", "red"].
 const SHADES = { waiting: "var(--yellow)", fault: RED, emergency_stop: RED };
 const [LABEL_LINES, MAX_LABELS, DRAG_PIXELS, LEAST_SECONDS] = [4, 60, 5, 0.02];
 const lanes = {
-  states: data.states.map(({ subject, reason, start, end }) => (
-    { start, end, text: reason ? `${subject}: ${reason}` : subject, color: SHADES[subject] ?? "var(--grey)" }
-  )),
+  states: data.states.map(({ subject, reason, start, end }) => {
+    const name = subject.replace("_", " ");
+    const text = reason.startsWith(name) ? reason : [name, reason].filter(Boolean).join(": ");
+    return { start, end, text, color: SHADES[subject] ?? "var(--grey)" };
+  }),
   changes: data.changes.map(({ time, name, after }) => ({ start: time, end: time, text: `${name} → ${after}`, color: "var(--teal)" })),
 };
 const [strips, timeline] = [byId("strips"), byId("timeline")];

@@ -1,6 +1,7 @@
 """Many bags, grouped by condition, with the ratio replay pooled over them."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from moh_ros.report.events import EventCollector, Interval
 
 Key = TypeVar("Key", bound=Hashable)
 
+_MAX_WORKERS, _BAGS_A_WORKER = 4, 15  # Each takes about 80 MB, and as long to start as to read ten bags.
 _NAMING = ("model", "task")  # These name a condition by their values alone.
 
 
@@ -57,8 +59,10 @@ class PooledSweep(NamedTuple):
 
 
 def read_results(folder: Path, workers: int = 0) -> Results:
-    """Reads every bag at or under `folder`. With `workers` = 0, every core takes part."""
-    bags = run_all(summarize_bag, find_bags(folder), "Reading", workers)
+    """Reads every bag at or under `folder`. With `workers` = 0, up to four cores take part."""
+    paths = find_bags(folder)
+    workers = workers or max(1, min(_MAX_WORKERS, os.cpu_count() or 1, len(paths) // _BAGS_A_WORKER))
+    bags = run_all(summarize_bag, paths, "Reading", workers)
     _mark_retried(bags)
     return Results(folder, bags, sorted(_conditions(bags), key=lambda condition: condition.name))
 
@@ -90,12 +94,15 @@ def _concatenate(bags: Sequence[BagSummary]) -> tuple[list[RecordedChunk], Event
 
 
 def _mark_retried(bags: Iterable[BagSummary]) -> None:
-    """Of the bags of one trial in one folder, only the last that has a result counts."""
-    for attempts in _group((bag for bag in bags if bag.trial), lambda bag: (bag.path.parent, bag.trial)).values():
-        *others, kept = sorted(attempts, key=lambda bag: (not bag.exclusion, bag.start_ns))
+    """Of the bags of one trial in one folder, only the last counts: whoever ran it again has voided the others."""
+    trials = _group(
+        bags, lambda bag: (bag.path.parent, bag.trial.number, bag.trial.condition) if bag.trial else bag.path
+    )
+    for attempts in trials.values():
+        *others, kept = sorted(attempts, key=lambda bag: bag.start_ns)
         for bag in others:
             bag.exclusion = Exclusion.RETRIED
-            bag.notes.append(f"{kept.path.name} is of the same trial.")
+            bag.notes.append(f"{kept.path.name} replaces it.")
 
 
 def _conditions(bags: Iterable[BagSummary]) -> Iterator[ConditionResult]:
@@ -117,9 +124,7 @@ def _name(settings: Sequence[dict[str, str]], always: Sequence[str]) -> list[str
         return key in always or len({other.get(key) for other in settings}) > 1
 
     return [
-        ", ".join(
-            value if key in _NAMING else f"{key} {value}" for key, value in own.items() if value and is_shown(key)
-        )
+        ", ".join(value if key in _NAMING else f"{key} {value}" for key, value in own.items() if is_shown(key))
         for own in settings
     ]
 

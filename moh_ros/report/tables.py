@@ -88,8 +88,8 @@ def bag_rows(results: Results) -> list[BagRow]:
             bag.ending.seconds if bag.ending else None,
             len(bag.chunks) if bag.ending else None,
             *_chunk_figures([bag]),
-            bag.settings["task"],
-            bag.settings["model"],
+            bag.settings.get("task", ""),
+            bag.settings.get("model", ""),
             " ".join(bag.notes),
         )
         for bag in results.bags
@@ -174,7 +174,7 @@ def _condition_row(condition: ConditionResult) -> ConditionRow:
         _average(fmean, (len(bag.chunks) for bag in measured if bag.chunks)),
         *_chunk_figures(measured),
         tally(bag.ending.outcome for bag in measured if bag.ending),
-        ", ".join(f"{name} {value}" for name, value in condition.bags[0].settings.items() if value),
+        ", ".join(f"{name} {value}" for name, value in condition.bags[0].settings.items()),
     )
 
 

@@ -74,6 +74,9 @@ def test_a_bag_gives_the_same_report(tmp_path, name):
         "steps": [chunk.steps for chunk in run.chunks],
         "notes": run.notes,
     }
+    if name == "rollout":  # That release counted the wait for the first chunk, its only one, as a hold.
+        wanted["figures"] = wanted["figures"] | {"Holds": ["0", "0.00 s in all"]}
+        assert f"{run.events.states[0].end - run.events.states[0].start:.2f}" == "0.04"
     assert_holds(report, wanted)
 
 

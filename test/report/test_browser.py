@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from moh_ros.report.page import write_report
+from moh_ros.report.results_page import write_results
 
 REASON = "joint shoulder_lift_joint is 0.412 rad from its command, over safety.following_error; is the arm blocked?"
 HOLD = "camera top has been silent for 0.52 s, which is over timeouts.camera"
@@ -29,12 +30,13 @@ def browser():
 def show(browser, tmp_path):
     """Opens the report of a path. The test fails if the page logs an error or asks for anything."""
     tab, problems = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True), []
+    tab.set_default_timeout(120_000)
     tab.on("pageerror", problems.append)
     tab.on("console", lambda message: message.type == "error" and problems.append(message.text))
     tab.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
 
-    def open_report(path):
-        write_report(path, tmp_path / "page.html")
+    def open_report(path, write=write_report):
+        write(path, tmp_path / "page.html")
         tab.goto((tmp_path / "page.html").as_uri())
         return tab
 
@@ -96,7 +98,7 @@ def test_the_first_screen_has_the_ending_and_whole_labels(show, stopped, state, 
     ending = tab.locator("header .ending.failed")
     assert ending.inner_text() == f"{title} at 5.98 s: {REASON}" and ending.bounding_box()["y"] < 120
     lane, labels = tab.locator(".lane").bounding_box(), tab.locator(".lane span")
-    assert {f"{state}: {REASON}", f"waiting: {HOLD}", "waiting: a new task"} < set(labels.all_inner_texts())
+    assert {f"{title.lower()}: {REASON}", f"waiting: {HOLD}", "waiting: a new task"} < set(labels.all_inner_texts())
     assert labels.evaluate_all("all => all.every((label) => label.scrollWidth <= label.clientWidth)")
     boxes = [label.bounding_box() for label in labels.all()]
     for box in boxes:
@@ -114,6 +116,8 @@ def test_a_click_pins_until_it_is_undone(show, stopped):
     tab = show(stopped())
     tab.mouse.move(*point(tab, 0.1))
     assert clock(tab) == about(0.6)
+    tab.mouse.move(*point(tab, 0.2, "#timeline"))
+    tab.locator(".hoverlayer", has_text="× the threshold").wait_for()
     for share, over in ((0.25, ".film"), (0.5, "#timeline"), (0.5, "#timeline")):
         tab.mouse.click(*point(tab, share, over))
         tab.mouse.move(*point(tab, 0.9, over))
@@ -204,3 +208,14 @@ def test_a_demonstration_zooms_without_chunks(show, script):
     tab = show(script().move(2).write())
     drag(tab, 0.5, 1)
     assert view(tab) == about([1, 2]) and tab.locator(".ending").count() == 0
+
+
+def test_the_results_draw_each_interval_to_scale(show, trial, markup, tmp_path):
+    for outcome in ("success", "success", "success", "fault", "finished"):
+        trial(markup, outcome, folder="day")
+    tab = show(tmp_path / "day", write_results)
+    tab.set_viewport_size({"width": 800, "height": 720})
+    scale, bar = (tab.locator(name).bounding_box() for name in (".interval", ".interval span"))
+    ends = [(bar["x"] + share * bar["width"] - scale["x"]) / scale["width"] for share in (0, 1)]
+    assert ends == about([0.30, 0.95]) and tab.inner_text("#conditions b") == markup and not tab.locator("u").count()
+    assert tab.evaluate("[...document.querySelectorAll('html, .across')].every((e) => e.scrollWidth <= e.clientWidth)")

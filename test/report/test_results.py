@@ -88,8 +88,8 @@ def test_a_retried_trial_counts_once(trial, tmp_path):
     trial("a", "success", number=2)
     trial("a", "cancelled", number=2)
     trial("a", "fault", number=1, folder="another day")
-    assert [bag.result for bag in read(tmp_path).bags] == ["retried", "success", "success", "retried", "failure"]
-    assert scores(tmp_path) == {"a": (2, 3, 2)}
+    assert [bag.result for bag in read(tmp_path).bags] == ["retried", "success", "retried", "cancelled", "failure"]
+    assert scores(tmp_path) == {"a": (1, 2, 3)}
 
 
 def test_bags_without_a_condition_group_by_their_settings(trial, tmp_path):

@@ -10,7 +10,7 @@ def command(
     bags: Annotated[Path, Argument(help="A bag's folder, its .mcap or .db3 file, or a folder of many bags.")],
     out: Annotated[Path | None, Option(help="A new file, or an earlier report. [default: BAGS.html, here]")] = None,
     robot: Annotated[str | None, Option(help="The robot file, for one bag that does not carry it.")] = None,
-    workers: Annotated[int, Option(min=0, help="Processes that read many bags. 0 is one for each core.")] = 0,
+    workers: Annotated[int, Option(min=0, help="Processes that read many bags. 0 is up to four.")] = 0,
 ) -> None:
     """Write an HTML page. Of one bag: frames, joints, chunks and holds. Of many: success by condition, also as CSV."""
     from moh_ros.control.robot import load_robot
