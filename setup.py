@@ -14,6 +14,7 @@ ROS_WHEELS = [
     "ros-sensor-msgs==5.5.1",
     "ros-std-srvs==5.5.1",
     "ros-trajectory-msgs==5.5.1",
+    "ros-visualization-msgs==5.5.1",
 ]
 POLICY = ["torch>=2.6", "safetensors>=0.4", "sentencepiece>=0.2", "huggingface_hub>=0.26"]
 ONNX = [*POLICY, "onnx>=1.17", "onnx-ir>=0.1.10", "onnxscript>=0.5", "onnxruntime>=1.20"]
@@ -82,6 +83,7 @@ setup(
         "rich",
         "rosbags>=0.11.9,<0.12",
         "ruckig>=0.14",
+        "scipy>=1.8",
         "typer>=0.12",
     ],
     extras_require=EXTRAS,

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 
 class MohError(Exception):
@@ -17,6 +18,14 @@ class UnknownNameError(MohError):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), self._parts  # So that it survives the trip from a worker process.
+
+
+class ChunkEndedError(MohError):
+    """A step of a chunk cannot be executed. `targets` has the rows before it, which may be none."""
+
+    def __init__(self, reason: str, targets: Any = ()) -> None:
+        super().__init__(reason)
+        self.targets = targets
 
 
 def missing_module(error: ModuleNotFoundError, extras: str) -> str:

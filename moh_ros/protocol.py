@@ -24,12 +24,14 @@ COMMAND = "moh/command"  # sensor_msgs/JointState, from the streamer: the comman
 EMERGENCY_STOP = "moh/emergency_stop"  # std_msgs/Bool, of any QoS; also a std_srvs/Trigger service.
 START, STOP, HOME, RESET = "moh/start", "moh/stop", "moh/home", "moh/reset"  # std_srvs/Trigger.
 ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC = "moh/robot", "moh/task", "moh/info"
+URDF_TOPIC = "moh/urdf"  # std_msgs/String, only in bags: a JSON list, with the text of each URDF of the description.
 
 # For people and bags.
 DISAGREEMENT = "moh/disagreement"  # std_msgs/Float64MultiArray, (H,). The first label is "step " and the chunk's token.
 THRESHOLD = "moh/threshold"  # std_msgs/Float64.
 GATE_WEIGHTS = "moh/gate_weights"  # std_msgs/Float64MultiArray, (H, horizons), labelled likewise.
 INFERENCE = "moh/inference"  # diagnostic_msgs/DiagnosticArray with the chunk's header: steps, threshold, times, stamps.
+MARKERS = "moh/markers"  # visualization_msgs/MarkerArray: the tools' predicted paths, and the obstacles.
 
 OUTCOME = "moh/outcome"  # std_msgs/String, at the end of an episode: success, failure or not judged.
 RESULT = "moh/result"  # std_msgs/String, just before that: an `Ending` as JSON.

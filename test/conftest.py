@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -80,3 +81,61 @@ def pillow_letterbox(image, size):
     square = Image.new("RGB", (size, size))
     square.paste(small, ((size - small.width) // 2, (size - small.height) // 2))
     return np.array(square)
+
+
+ARMS = {  # Of example-robot-data: the URDF, a pose of the arm's joints, the gripper's joint, and the tool.
+    "panda": (
+        "panda_description/urdf/panda.urdf",
+        {f"panda_joint{n}": value for n, value in enumerate([0, -0.3, 0, -2.3, 0, 2.0, 0.785], start=1)},
+        "panda_finger_joint1",
+        {"frame": "panda_hand", "xyz": [0, 0, 0.0965]},
+    ),
+    "ur5": (
+        "ur_description/urdf/ur5_robot.urdf",
+        {"shoulder_pan_joint": 0, "shoulder_lift_joint": -1.6, "elbow_joint": 1.7}
+        | {"wrist_1_joint": -1.67, "wrist_2_joint": -1.57, "wrist_3_joint": 0},
+        "jaw",
+        {"frame": "tool0", "xyz": [0, 0, 0.1]},
+    ),
+    "so101": (
+        "so_arm_description/urdf/so101.urdf",
+        {"shoulder_pan": 0, "shoulder_lift": -0.3, "elbow_flex": 0.4, "wrist_flex": 0.8, "wrist_roll": 0},
+        "gripper",
+        "gripper_frame_link",
+    ),
+}
+
+
+@pytest.fixture(scope="session")
+def tooled_robot():
+    """Makes the robot of one real URDF or, side by side, of two, with its `home` as a (2, joints) measurement."""
+    from moh_ros.control.robot import Robot
+    from moh_ros.geometry.description import read_joints
+    from moh_ros.geometry.urdf import parse_xml, read_text
+
+    folder = distribution("example-robot-data").locate_file("cmeel.prefix/share")
+
+    def make(*arms, **fields):
+        groups, sources, tools, home = {}, [], [], []
+        for arm, prefix, y in zip(
+            arms, *((("left_", "right_"), (0.5, -0.5)) if arms[1:] else ([""], [0])), strict=True
+        ):
+            file, pose, gripper, tool = ARMS[arm]
+            urdf = str(folder / "example-robot-data" / "robots" / file)
+            known, rates = (
+                read_joints(parse_xml(read_text(urdf), urdf), urdf),
+                {"velocity": 2, "acceleration": 9, "jerk": 900},
+            )
+            joints = {prefix + name: {"min": known[name].lower, "max": known[name].upper, **rates} for name in pose}
+            joints[prefix + gripper] = {"min": 0, "max": 0.04, "gripper": True, **rates}
+            groups[prefix + "arm"] = {"controller": prefix + "arm", "output": "forward_position", "joints": joints}
+            sources.append({"urdf": urdf, "prefix": prefix, "xyz": [0, y, 0]})
+            tools.append(
+                {"frame": prefix + tool} if isinstance(tool, str) else tool | {"frame": prefix + tool["frame"]}
+            )
+            home += [*pose.values(), 0.04]
+        cameras = {name: {"topic": name} for name in ("scene", "wrist")}
+        data = {"name": arms[0], "cameras": cameras, "groups": groups, "description": sources, "tool": tools}
+        return Robot.parse(data | fields, "test"), np.array([home, np.zeros(len(home))])
+
+    return make

@@ -20,6 +20,9 @@ DataUnits = Annotated[
     str | None,
     Option(help="Where a LeRobot dataset does not tell: model, robot, or an SO arm's degrees, normalized, legacy."),
 ]
+DataConvention = Annotated[
+    str | None, Option(help="How a LeRobot dataset writes poses, if not absolute in metres: libero, or a YAML file.")
+]
 IncludeFailed = Annotated[
     bool, Option("--include-failed", help="Also take failed, faulted, dry, slowed and cut-short episodes.")
 ]
@@ -39,12 +42,14 @@ def integers(text: str | None, flag: str) -> tuple[int, ...] | None:
 
 
 def parse_data_options(
-    joints: str | None, state_joints: str | None, units: str | None, include_failed: bool
+    joints: str | None, state_joints: str | None, units: str | None, include_failed: bool, convention: str | None = None
 ) -> "DataOptions":
+    from moh_ros.convention import load_convention
     from moh_ros.data.episodes import DataOptions
 
     fields = {"joints": names(joints), "state_joints": names(state_joints), "units": units}
-    return DataOptions.parse(fields | {"include_failed": include_failed}, "options")
+    file = None if convention is None else load_convention(convention)
+    return DataOptions.parse(fields | {"include_failed": include_failed, "convention": file}, "options")
 
 
 def parse_consensus(**options: float | None) -> "Consensus":

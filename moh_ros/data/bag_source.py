@@ -33,7 +33,7 @@ from moh_ros.data.observation import Observer
 from moh_ros.data.rollouts import ROLLOUT_TYPES, RolloutRecord
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
-from moh_ros.protocol import INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC
+from moh_ros.protocol import INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC, URDF_TOPIC
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 
@@ -63,7 +63,7 @@ class BagSource:
     def layout(self, preferred: Embodiment | None = None) -> DataLayout:
         robot = self._robot()
         try:
-            embodiment = robot_space(robot, preferred).embodiment
+            embodiment = robot_space(robot, None if preferred and preferred.convention else preferred).embodiment
         except MohError:
             embodiment = robot.embodiment()
         return DataLayout(tuple(robot.cameras), embodiment, relative_dims(embodiment, robot), robot.masked_cameras)
@@ -85,6 +85,22 @@ class BagSource:
         notes += check_ranges(robot, replay.space.embodiment, episode.states, episode.actions)
         by_person = np.full(len(episode.states), rollout.is_demonstration)
         return replace(episode, notes=(*episode.notes, *notes), by_person=by_person, defect=defect)
+
+    def find_robot(self) -> tuple[Robot, dict[str, str]]:
+        """The URDFs that the bag holds stand in for the files that its own robot names, which may have changed."""
+        robot, topics = self._robot(), read_contents(self.path).topics
+        found = find_topics(topics, [URDF_TOPIC, *(source.topic for source in robot.description)])
+        texts = {name: read_text(self.path, topic) or "" for name, topic in found.items()}
+        try:
+            urdfs = json.loads(texts.pop(URDF_TOPIC, "[]"))
+        except json.JSONDecodeError as error:
+            raise MohError(f"/{URDF_TOPIC} holds no URDFs: {error}") from None
+        sources = list(robot.description)
+        for index, source in enumerate(sources):
+            if len(urdfs) == len(sources) and not (self.robot and source.urdf):
+                sources[index] = source.model_copy(update={"topic": f"urdf{index}", "urdf": None, "srdf": None})
+                texts[sources[index].topic] = urdfs[index]
+        return robot.model_copy(update={"description": tuple(sources)}), texts
 
     def _robot(self) -> Robot:
         return self.robot or recorded_robot(self.path)

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from moh_ros.control.robot import Robot
 from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import is_bag
-from moh_ros.data.episodes import DataLayout, DataOptions, Source
+from moh_ros.data.episodes import DataLayout, DataOptions, DescribedSource, Source
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 
@@ -31,7 +31,7 @@ def find_sources(
     visited: set[Path] = set()
     chosen = options or DataOptions()
 
-    def walk(path: Path) -> Iterator[Source]:
+    def walk(path: Path) -> Iterator[DescribedSource]:
         if path.resolve() in visited:
             return
         visited.add(path.resolve())
@@ -48,7 +48,7 @@ def find_sources(
         elif path.is_symlink() and not path.exists():
             _log.warning("Left out %s: it is a link to %s, which does not exist", path, path.readlink())
 
-    sources: list[Source] = []
+    sources: list[DescribedSource] = []
     for path in (Path(path).expanduser() for path in paths):
         if not path.exists():
             raise MohError(f"{path} does not exist")
@@ -58,7 +58,11 @@ def find_sources(
                 f"{path} holds no rosbag (.mcap or .db3) and no episode of a LeRobot dataset (meta/info.json)"
             )
         sources += found
-    return sources
+    if chosen.action_space != "cartesian":
+        return [*sources]
+    from moh_ros.data.cartesian_source import CartesianSource
+
+    return [CartesianSource(source) for source in sources]
 
 
 def first_layout(sources: Sequence[Source], preferred: Embodiment | None) -> DataLayout:

@@ -1,15 +1,16 @@
 """Demonstrations, whatever holds them, and the checks that every kind of source makes."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
 
-from moh_ros.control.joint_space import JointUnits
+from moh_ros.control.joint_units import JointUnits
 from moh_ros.control.robot import Robot
+from moh_ros.convention import ConventionFile
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.schema import Record
@@ -22,16 +23,35 @@ _RANGE_ADVICE = "check the robot file and, for a LeRobot dataset, --units"
 
 
 class DataOptions(Record):
-    """What the user says of the data. `joints`, `state_joints` and `units` concern LeRobot datasets."""
+    """What the user says of the data. `joints`, `state_joints`, `units` and `convention` concern LeRobot datasets."""
 
+    action_space: Literal["joint", "cartesian"] | None = None
+    convention: ConventionFile | None = None
     joints: tuple[str, ...] | None = None
     state_joints: tuple[str, ...] | None = None
     units: DataUnits | None = None
     include_failed: bool = False
 
+    def for_training(self, init: Embodiment | None) -> "DataOptions":
+        """Unless the user chooses, data is read as poses if it has a convention, or if `init` gives absolute poses."""
+        if self.convention and self.action_space == "joint":
+            raise MohError("--convention is for --action-space cartesian")
+        if self.action_space is None and (self.convention or (init and init.convention and init.deltas == "none")):
+            return self.model_copy(update={"action_space": "cartesian"})
+        return self
+
     def for_model(self, embodiment: Embodiment | None) -> "DataOptions":
-        """A model that does not know its joints takes the values as they are."""
-        return self if embodiment else self.model_copy(update={"units": "model"})
+        """A model that does not know its joints takes the values as they are, and a Cartesian one in its convention."""
+        if embodiment is None:
+            return self.model_copy(update={"units": "model"})
+        if embodiment.convention is None:
+            return self
+        fields = dict(embodiment.convention)
+        if embodiment.deltas != "none":  # These cannot be converted, so the data has the model's very entries.
+            names = {key: [each.joint for each in getattr(embodiment, key)] for key in ("state", "actions")}
+            fields |= names | {"rate_hz": embodiment.rate_hz}
+        convention = self.convention or ConventionFile(**fields)
+        return self.model_copy(update={"action_space": "cartesian", "convention": convention})
 
 
 @dataclass(frozen=True)
@@ -42,6 +62,7 @@ class DataLayout:
     embodiment: Embodiment | None
     delta_dims: tuple[int, ...] = ()  # Actions that are best learnt relative to the same entry of the state.
     masked: tuple[str, ...] = ()  # A model's cameras that the robot is known to lack.
+    mirrored: bool = field(default=False, repr=False)  # The frames are wanted with left and right swapped.
 
 
 @dataclass(frozen=True)
@@ -77,6 +98,11 @@ class Source(Protocol):
         """Hand each step's RGB images to `sink` as they are decoded, so that none pile up in memory."""
 
 
+class DescribedSource(Source, Protocol):
+    def find_robot(self) -> tuple[Robot | None, dict[str, str]]:
+        """Its robot, if known, and the URDF that it holds for each topic of that robot's description."""
+
+
 def bad_example(defect: str, include_failed: bool) -> str:
     """Raises for an episode with this `defect`. With `include_failed`, returns a note for the user instead."""
     if not include_failed:
@@ -89,13 +115,15 @@ def check_ranges(
 ) -> list[str]:
     """Takes (T, S) states and (T, A) actions in the model's units, and returns a note on each small excess.
 
-    A rollout clamps a small excess. A larger one is a fault there, and a `MohError` here.
+    A rollout clamps a small excess. A larger one is a fault there, and a `MohError` here. Poses have no ranges.
     """
     grippers = dict(zip(robot.joint_names, robot.grippers, strict=True))
     tolerances = dict(zip(robot.joint_names, robot.distance("range_tolerance"), strict=True))
-    notes, faults, moves = {}, {}, False
-    for dimensions, values in ((embodiment.state, states), (embodiment.actions, actions)):
-        units = JointUnits(robot, dimensions)
+    notes, faults, moves = {}, {}, bool(embodiment.convention)
+    for dimensions, table in ((embodiment.state, states), (embodiment.actions, actions)):
+        are_joints = [dimension.quantity != "cartesian" for dimension in dimensions]
+        spans = embodiment.convention.grippers if embodiment.convention else None
+        units, values = JointUnits(robot, list(compress(dimensions, are_joints)), spans), table[:, are_joints]
         in_robot_units = units.to_robot(values)
         for column in np.flatnonzero(~units.is_velocity):
             name, positions = units.joint_names[column], in_robot_units[:, column]
@@ -118,6 +146,7 @@ def relative_dims(embodiment: Embodiment, robot: Robot | None) -> tuple[int, ...
     """The indices of the arm's position actions. A gripper's command is absolute: it presses past the fingers."""
     named = [action.joint for action in embodiment.actions if "gripper" in action.joint]
     grippers = list(compress(robot.model_names, robot.grippers)) if robot else named
+    grippers += embodiment.convention.grippers if embodiment.convention else ()
     return tuple(
         index
         for index, (state, action) in enumerate(zip(embodiment.state, embodiment.actions, strict=False))

@@ -58,6 +58,7 @@ class Description:
         except (ValueError, RuntimeError):
             raise MohError(f"{urdf.origin} is no valid URDF; the parser has printed why") from None
         self.links = [link.attrib["name"] for link in urdf.tree.findall("link") if link.get("name") != ROOT]
+        self.root_link = urdf.tree.findall(f"joint[@name='{ROOT}_0']/child")[0].attrib["link"]  # Of the first URDF.
         self.held: dict[str, float] = {}
         self._couple(robot)
         self.tools = [self._add_tool(index, tool) for index, tool in enumerate(robot.tool)]  # Frames, with offsets.
@@ -77,6 +78,11 @@ class Description:
         """A frame's pose, (4, 4)."""
         pin.forwardKinematics(self.model, self.data, self.configuration(joints))
         return pin.updateFramePlacement(self.model, self.data, frame).homogeneous
+
+    def tool_poses(self, joints: np.ndarray) -> np.ndarray:
+        """(..., tools, 4, 4) each tool's pose for `joints` (..., joints). Its position is `[..., :3, 3]`."""
+        poses = [[self.pose(row, tool) for tool in self.tools] for row in joints.reshape(-1, joints.shape[-1])]
+        return np.reshape(poses, (*joints.shape[:-1], len(self.tools), 4, 4))
 
     def jacobian(self, joints: np.ndarray, frame: int) -> np.ndarray:
         """(6, joints) a frame's linear and angular velocity for each joint's, in the root's axes."""

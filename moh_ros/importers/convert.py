@@ -19,6 +19,7 @@ from moh_ros.importers.dimensions import (
 )
 from moh_ros.importers.download import fetch_tokenizer, locate
 from moh_ros.importers.metadata import EMPTY_SLOT, CheckpointMetadata, ImportOptions, NormStatistics
+from moh_ros.importers.poses import centre_rotations, find_misfits, read_pose_embodiment
 from moh_ros.importers.presets import BASE, PRESETS, check_preset, preset_metadata
 from moh_ros.model.config import DEFAULT_HORIZONS, ModelConfig, preset
 from moh_ros.policy.bundle import check_free, save_bundle
@@ -61,8 +62,7 @@ class ManifestBuilder:
 
     def _manifest(self, preset: CheckpointMetadata) -> Manifest:
         config, own = self._config, self._own
-        embodiment, notes = read_embodiment(self._options, own.action_names)
-        self.notes += notes
+        embodiment = self._embodiment()
         slots = self._camera_slots()
         horizons = self._resolve("horizons", DEFAULT_HORIZONS if config.gate else (OPENPI_CHUNK_STEPS,))
         if len(horizons) > 1 and not config.gate:
@@ -83,7 +83,11 @@ class ManifestBuilder:
         manifest = Manifest.parse(fields, "import options")  # What follows relies on its parts fitting each other.
         self.notes.append(f"The bundle has {manifest.state.dims} state and {manifest.actions.dims} action dimensions")
         fields["delta_dims"] = delta_dims = self._delta_dims(statistics, embodiment)
-        if statistics and embodiment:
+        if statistics and embodiment and embodiment.convention:
+            if misfits := ", ".join(find_misfits(embodiment, statistics)):
+                self.notes.append(f"Warning: the statistics of {misfits} do not fit the convention; see --convention")
+            fields["embodiment"] = centre_rotations(embodiment, statistics)
+        elif statistics and embodiment:
             units, note = find_units(statistics, embodiment, own, self._options.units)
             self.notes += filter(None, [note])
             statistics = to_degrees(statistics, embodiment, delta_dims, units)
@@ -92,7 +96,20 @@ class ManifestBuilder:
             fields["state_limits"] = self._limit_narrow_dimensions(statistics, embodiment)
         if embodiment is None:
             self.notes.append("Without --rate, --action-space and --joints it predicts and serves, but drives no arm")
+        elif not embodiment.convention and self._options.action_space == "cartesian":
+            self.notes.append("Without --convention it predicts and serves, but drives no arm")
         return Manifest.parse(fields, "import options")
+
+    def _embodiment(self) -> Embodiment | None:
+        """A preset's convention holds unless the options describe the actions."""
+        options, names = self._options, self._own.action_names
+        is_free = not (options.joints or options.state_joints) and options.action_space in (None, "cartesian")
+        if convention := options.convention or (self._preset.robot.convention if self._preset and is_free else None):
+            self.notes.append(f"Took the convention {convention}: it drives an arm whose robot file has a `tool`")
+            return read_pose_embodiment(convention, options, names)
+        embodiment, notes = read_embodiment(options, names)
+        self.notes += notes
+        return embodiment
 
     def _source(self, name: str) -> CheckpointMetadata | None:
         return next((origin for origin in self._sources if name in origin.options), None)
@@ -145,9 +162,10 @@ class ManifestBuilder:
         given, origin = self._options.delta_dims, self._source("delta_dims")
         if statistics is None:
             return self._resolve("delta_dims", ())
-        if (preset := self._preset) and preset.robot.commands_offsets and given is None:
+        if (preset := self._preset) and preset.robot.convention and given is None:
             check_offset_statistics(statistics, preset.delta_dims, f"preset {self._options.preset}")
-        if embodiment is None or any(action.quantity == "cartesian" for action in embodiment.actions):
+        is_cartesian = embodiment and any(action.quantity == "cartesian" for action in embodiment.actions)
+        if embodiment is None or (is_cartesian and (embodiment.convention is None or embodiment.deltas != "none")):
             return self._resolve("delta_dims", ())
         inferred = infer_delta_dims(statistics, embodiment)
         advice = "name the relative ones with --delta-dims, such as 0,1,2,3,4,5, or pass --delta-dims none"
@@ -156,6 +174,11 @@ class ManifestBuilder:
                 self.notes.append(f"Warning: the statistics look as if --delta-dims were {_text(inferred)}")
             return given
         if origin is None:
+            if is_cartesian and inferred != ():
+                raise MohError(
+                    f"{statistics.source} does not show absolute poses; if the actions are motions of the tool, set "
+                    f"`deltas` in the convention. If training subtracted the state from poses, {advice}"
+                )
             if inferred is None:
                 raise MohError(
                     f"{statistics.source} does not tell whether the actions are relative to the state; {advice}"

@@ -99,14 +99,14 @@ def _dimension(entry: str, usual: str) -> dict[str, str]:
 
 
 def infer_delta_dims(statistics: NormStatistics, embodiment: Embodiment) -> tuple[int, ...] | None:
-    """The actions that are relative joint positions, or None if the statistics leave that open.
+    """The actions that are relative positions, or None if the statistics leave that open.
 
     An absolute position has the centre and spread of its joint's state. A relative one is centred on zero.
     """
     state, actions = statistics.state.scaling, statistics.actions.scaling
     verdicts: dict[int, Verdict] = {}
     for dim, action in enumerate(embodiment.actions):
-        if action.quantity == "position":
+        if action.quantity != "velocity":
             verdicts[dim] = "unclear"
             if action in embodiment.state:
                 entry = embodiment.state.index(action)

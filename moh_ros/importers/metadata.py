@@ -32,6 +32,7 @@ class ImportOptions:
     lerobot: str | None = None
     rate: float | None = None
     action_space: str | None = None
+    convention: str | None = None  # A shipped one's name, or a file.
     joints: tuple[str, ...] | None = None
     state_joints: tuple[str, ...] | None = None
     units: str | None = None  # Of an SO-100's or SO-101's training data.

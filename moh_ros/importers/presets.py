@@ -14,7 +14,7 @@ class PresetRobot:
     dims: tuple[int, int]  # Of the state and of the actions.
     asset: str | None = None  # The name of its statistics' folder.
     joint_space: str = "robot"
-    commands_offsets: bool = False  # Its own actions are steps from where it is.
+    convention: str | None = None  # Of a Cartesian robot, whose own actions are steps from where it is.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ BASE_CAMERAS = ("base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb")
 _PI0, _PI05 = ("pi0",), ("pi05",)
 _ALOHA_CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist")
 # The authors' code has no third, masked camera, so two count towards the expert's position.
-_LIBERO = PresetRobot(("scene", "wrist"), (8, 7), "libero", commands_offsets=True)
+_LIBERO = PresetRobot(("scene", "wrist"), (8, 7), "libero", convention="libero")
 _DROID = PresetRobot(("scene", "wrist"), (8, 8), "droid")
 _ALOHA = PresetRobot(_ALOHA_CAMERAS, (14, 14), "trossen", "pi_aloha")
 _POSE, _ARMS = tuple(range(6)), (*range(6), *range(7, 13))

@@ -112,7 +112,8 @@ class Deployment:
 
     def load(self, backend: str, precision: str = "bf16") -> PolicyRunner:
         masked = [name for name in self.model.cameras if name not in self.cameras]
-        return PolicyRunner(self.model.load(backend, precision, masked), self.space)
+        mirrored = bool((convention := self.space.embodiment.convention) and convention.mirrored)
+        return PolicyRunner(self.model.load(backend, precision, masked), self.space, mirrored)
 
     def blank_inputs(self, task: str) -> tuple[dict[str, np.ndarray], np.ndarray, str]:
         """Arguments for the policy's `predict`, to warm it up or to time it."""

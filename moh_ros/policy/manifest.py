@@ -142,7 +142,7 @@ class Manifest(Record):
                 f"but the statistics have {self.state.dims} and {self.actions.dims}"
             )
         for dim in self.delta_dims:
-            if body.state[dim] != body.actions[dim]:
+            if body.state[dim] != body.actions[dim] and body.deltas == "none":
                 raise ValueError(f"delta dimension {dim} adds an action ({body.actions[dim]}) to {body.state[dim]}")
         return self
 

@@ -8,8 +8,9 @@ from typing import NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from moh_ros.convention import mirror
 from moh_ros.embodiment import ActionSpace
-from moh_ros.errors import MohError
+from moh_ros.errors import ChunkEndedError, MohError
 from moh_ros.policy.consensus import Consensus
 
 EarlierInputs = tuple[Mapping[str, ArrayLike], ArrayLike]  # The frames and the state of a step before the present.
@@ -58,12 +59,14 @@ class InferenceResult(NamedTuple):
     targets: np.ndarray  # A row for each step to execute, on the action space's outer side.
     threshold: float  # Of the disagreement.
     model_seconds: float
+    ended: str = ""  # Why there are fewer `targets` than agreed steps, if there are.
 
 
 @dataclass(frozen=True)
 class PolicyRunner:
     policy: ChunkPolicy
     space: ActionSpace
+    mirrored: bool = False  # The model knows its pictures with left and right swapped.
 
     def infer(
         self,
@@ -76,9 +79,11 @@ class PolicyRunner:
     ) -> InferenceResult:
         """Predicts a chunk, cuts it, and converts the agreed steps. `measured` is as `space.state` takes it.
 
-        `earlier` has the `images` and `measured` of the steps before, for a `MultiStepPolicy`.
+        `earlier` has the `images` and `measured` of the steps before, for a `MultiStepPolicy`. Raises
+        `ChunkEndedError` if not even the first step can be executed.
         """
         start = time.perf_counter()
+        images = mirror(images) if self.mirrored else images
         inputs = images, self.space.state(measured), instruction, noise
         history = [(frames, self.space.state(joints)) for frames, joints in earlier]
         chunk = (
@@ -90,4 +95,9 @@ class PolicyRunner:
                 "the model's actions are not finite; is the state in the units of its training data?"
             )
         steps, threshold = consensus.cut(chunk.disagreement, self.policy.horizons)
-        return InferenceResult(chunk, self.space.targets(chunk.actions[:steps], measured), threshold, seconds)
+        try:
+            return InferenceResult(chunk, self.space.targets(chunk.actions[:steps], measured), threshold, seconds)
+        except ChunkEndedError as error:
+            if not len(error.targets):
+                raise
+            return InferenceResult(chunk, error.targets, threshold, seconds, str(error))

@@ -7,6 +7,7 @@ from std_msgs.msg import String
 
 from moh_ros.control.robot import Robot
 from moh_ros.geometry.description import Description, load_description
+from moh_ros.geometry.urdf import read_text
 from moh_ros.ros.node import LATCHED
 
 
@@ -30,6 +31,11 @@ class DescriptionFeed:
     def load(self) -> Description | None:
         """The description as of now; None while a topic is silent. Raises if it does not fit the robot file."""
         return load_description(self._robot, self.published)
+
+    def urdfs(self) -> list[str]:
+        """The text of each of the description's URDFs; none while a topic is silent."""
+        sources = () if self.silent else self._robot.description
+        return [read_text(source.urdf) if source.urdf else self.published[source.topic] for source in sources]
 
     def _on_text(self, topic: str, message: String) -> None:
         if self.published.get(topic) != message.data:

@@ -131,7 +131,7 @@ class PolicyService:
             steps = min(policy.horizons[0], client.exact_steps or policy.horizons[0])
             consensus = consensus.model_copy(update={"fixed_steps": steps})
         state, prompt = client.read_state(request), self._read_prompt(request)
-        chunk, agreed, threshold, seconds = self._runner.infer(images, state, prompt, consensus, noise)
+        chunk, agreed, threshold, seconds, _ = self._runner.infer(images, state, prompt, consensus, noise)
         # Clients may index every array by step, so none is shorter than the actions.
         return {
             "actions": chunk.actions if whole_chunk else agreed,

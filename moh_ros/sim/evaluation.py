@@ -15,7 +15,7 @@ from moh_ros.control.messages import ActionChunk, Request
 from moh_ros.data import messages
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
-from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.errors import ChunkEndedError, MohError, UnknownNameError
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.deployment import Deployment
 from moh_ros.policy.prompt import canonical
@@ -81,7 +81,7 @@ class Rollout:
                 try:
                     answer, due = self._infer(world, observer, request), tick + self._latency_ticks
                     outcome.chunk_steps.append(len(answer.values))
-                except (InputError, NonFiniteActionsError) as error:
+                except (InputError, NonFiniteActionsError, ChunkEndedError) as error:
                     follower.hold(request.rollout, str(error), now)
             if answer is not None and tick >= due:
                 follower.submit(answer, now)

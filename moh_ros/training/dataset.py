@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from moh_ros.backends.base import ModelInputs
+from moh_ros.convention import IDENTITY, mirror
+from moh_ros.data.cartesian_source import CartesianSource
 from moh_ros.data.discovery import usable_episodes
 from moh_ros.data.episodes import DataLayout, Source
 from moh_ros.errors import MohError
@@ -87,6 +89,11 @@ class Dataset:
         chunks, recorded = self.actions[np.minimum(wanted, last)], wanted <= last
         if embodiment := self.layout.embodiment:
             chunks[~recorded[..., None] & [action.quantity == "velocity" for action in embodiment.actions]] = 0
+            if embodiment.deltas == "observed":
+                raise MohError("`deltas: observed` describes a model's chunks; a dataset's rows are `step`, or poses")
+            for dim, action in enumerate(embodiment.actions if embodiment.deltas == "step" else ()):
+                if action.quantity == "cartesian":
+                    chunks[~recorded, dim] = IDENTITY.get(action.joint.rpartition(".")[2], 0)
         return chunks, recorded
 
     def frames(self, steps: np.ndarray) -> np.ndarray:
@@ -145,8 +152,11 @@ def load_dataset(sources: Sequence[Source], form: CacheFormat, cache: Path, work
 
 def _decode(form: CacheFormat, cache: Path, source: Source) -> DecodedEpisode | str:
     """The episode, or why it cannot be used."""
+    if isinstance(source, CartesianSource):
+        return _decode_poses(form, cache, source)
     layout, image_size, resize = form
     key = repr((_CACHE_VERSION, source.fingerprint(), layout.cameras, layout.embodiment, image_size, resize))
+    key += "mirrored" * layout.mirrored
     frames = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.frames"
     numbers = frames.with_suffix(".npz")
     if numbers.exists():
@@ -161,6 +171,7 @@ def _decode(form: CacheFormat, cache: Path, source: Source) -> DecodedEpisode | 
             def keep(images: dict[str, np.ndarray]) -> None:
                 if missing := [name for name in layout.cameras if name not in images]:
                     raise MohError(f"it has no camera {', '.join(missing)}")
+                images = mirror(images) if layout.mirrored else images
                 file.writelines(letterbox(images[name], image_size, resize).tobytes() for name in layout.cameras)
 
             episode = source.read(layout, keep)
@@ -172,6 +183,18 @@ def _decode(form: CacheFormat, cache: Path, source: Source) -> DecodedEpisode | 
     notes = np.array(episode.notes, str)
     np.savez(numbers, frames.stat().st_size, episode.first_frame, *tables, instructions, ids.astype(np.int32), notes)
     return _load(frames)
+
+
+def _decode_poses(form: CacheFormat, cache: Path, source: CartesianSource) -> DecodedEpisode | str:
+    """Poses are worked out from the cache, so runs in both action spaces share their frames."""
+    try:
+        layout, convert = source.conversion(form.layout)
+        if isinstance(episode := _decode(form._replace(layout=layout), cache, source.source), str):
+            return episode
+        states, actions = (table.astype(np.float32) for table in convert(episode.states, episode.actions))
+    except MohError as error:
+        return str(error)
+    return episode._replace(states=states, actions=actions)
 
 
 def _load(frames: Path) -> DecodedEpisode:

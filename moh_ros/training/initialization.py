@@ -127,7 +127,7 @@ def _names(dataset: Dataset, state_dims: Iterable[int], action_dims: Iterable[in
     if (body := dataset.layout.embodiment) is None:
         return ", ".join([*(f"state entry {i}" for i in state_dims), *(f"action {i}" for i in action_dims)])
     dimensions = dict.fromkeys([*(body.state[i] for i in state_dims), *(body.actions[i] for i in action_dims)])
-    return ", ".join(d.joint if d.quantity == "position" else f"{d.joint}:{d.quantity}" for d in dimensions)
+    return ", ".join(f"{d.joint}:velocity" if d.quantity == "velocity" else d.joint for d in dimensions)
 
 
 def _sample(steps: np.ndarray) -> np.ndarray:

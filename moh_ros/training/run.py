@@ -62,8 +62,10 @@ class TrainingRun:
         self._init = init = load_bundle(settings.init) if settings.init is not None else None
         self._config = architecture(settings, init)
         robot = load_robot(settings.robot) if settings.robot is not None else None
-        self._sources = find_sources(data, robot, settings.task and instruction(settings.task), settings)
-        layout = choose_cameras(first_layout(self._sources, init.manifest.embodiment if init else None), init)
+        preferred = init.manifest.embodiment if init else None
+        options = settings.for_training(preferred)
+        self._sources = find_sources(data, robot, settings.task and instruction(settings.task), options)
+        layout = choose_cameras(first_layout(self._sources, preferred), init)
         resize = init.manifest.resize if init else "antialiased"
         self._form = CacheFormat(layout, self._config.vision.image_size, resize)
         self._processes = processes = PartialState(cpu=not torch.cuda.is_available())

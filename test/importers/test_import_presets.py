@@ -15,7 +15,7 @@ def test_a_preset_leaves_nothing_to_assume_but_rope(checkpoint, name):
     preset = PRESETS[name]
     made = checkpoint(preset.kinds[-1], len(preset.horizons) > 1, preset.robot.dims)
     assert [line[:12] for line in made.load(preset=name).splitlines() if "Assumed" in line] == ["Assumed rope"]
-    assert read_manifest(made.bundle).embodiment is None
+    assert (read_manifest(made.bundle).embodiment is None) == ("libero" not in name)
 
 
 def test_the_authors_libero_model_has_two_camera_slots_and_sees_no_state(checkpoint):

@@ -11,7 +11,7 @@ from moh_ros.cli import options
 from moh_ros.errors import MohError
 
 _CLOSED_LOOP = ("episodes", "seed", "ratio", "fixed_steps", "latency_steps", "spread", "workers", "video")
-_OPEN_LOOP = ("plots", "robot", "joints", "state_joints", "units", "include_failed")
+_OPEN_LOOP = ("plots", "robot", "joints", "state_joints", "units", "convention", "include_failed")
 
 
 def command(
@@ -33,6 +33,7 @@ def command(
     joints: options.Joints = None,
     state_joints: options.StateJoints = None,
     units: options.DataUnits = None,
+    convention: options.DataConvention = None,
     include_failed: options.IncludeFailed = False,
     as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
 ) -> None:
@@ -50,7 +51,7 @@ def command(
 
         if task and len(task) > 1:
             raise MohError("with --data, --task is the one instruction of every episode")
-        given = options.parse_data_options(joints, state_joints, units, include_failed)
+        given = options.parse_data_options(joints, state_joints, units, include_failed, convention)
         folder = plots and plots.expanduser()
         report = open_loop.evaluate(model, data, folder, robot, next(iter(task or ()), None), backend, given)
         print(json.dumps(report.as_json())) if as_json else Console().print(report.table())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from moh_ros.cli.options import DataUnits, Joints, Model, StateJoints, parse_data_options
+from moh_ros.cli.options import DataConvention, DataUnits, Joints, Model, StateJoints, parse_data_options
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.tasks import instruction
 
@@ -25,6 +25,7 @@ def command(
     joints: Joints = None,
     state_joints: StateJoints = None,
     units: DataUnits = None,
+    convention: DataConvention = None,
     samples: Annotated[int, Option(min=8, max=4096, help="Observations to use; a third are held out.")] = 96,
 ) -> None:
     """Export a model ahead of its first launch, or calibrate it for FP8."""
@@ -61,7 +62,9 @@ def command(
         from moh_ros.training.quantization import calibrate
 
         # Only the observations count here, so a failed rollout serves as well as any.
-        options = parse_data_options(joints, state_joints, units, True).for_model(bundle.manifest.embodiment)
+        options = parse_data_options(joints, state_joints, units, True, convention).for_model(
+            bundle.manifest.embodiment
+        )
         sources = find_sources([*data, *(more_data or ())], arm, task and instruction(task), options)
         print(calibrate(bundle, processor, sources, backend, samples))
         print(f"Wrote {bundle.folder / CALIBRATION_FILE}")

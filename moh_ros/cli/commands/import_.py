@@ -22,6 +22,9 @@ def command(
     lerobot: Annotated[str | None, Option(help="The LeRobot that trained it: 0.4, or 0.5 for any later.")] = None,
     rate: Annotated[float | None, Option(help="Model steps a second.")] = None,
     action_space: Annotated[str | None, Option(help="joint_position, joint_velocity or cartesian.")] = None,
+    convention: Annotated[
+        str | None, Option(help="How a Cartesian model writes poses: libero, or a YAML file.")
+    ] = None,
     joints: Annotated[str | None, Option(help="Each action's joint; name:position overrides the space.")] = None,
     state_joints: Annotated[str | None, Option(help="Each state entry's joint, if they are not --joints.")] = None,
     units: Annotated[

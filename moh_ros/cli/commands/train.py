@@ -5,7 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from moh_ros.cli.options import DataUnits, IncludeFailed, Joints, StateJoints, integers, parse_data_options
+from moh_ros.cli.options import (
+    DataConvention,
+    DataUnits,
+    IncludeFailed,
+    Joints,
+    StateJoints,
+    integers,
+    parse_data_options,
+)
 
 
 def command(
@@ -16,6 +24,10 @@ def command(
     lora_rank: Annotated[int, Option(help="The rank of the adapters.")] = 16,
     robot: Annotated[str | None, Option(help="The robot file, for data that does not carry it.")] = None,
     task: Annotated[str | None, Option(help="The instruction of every episode, in place of its own.")] = None,
+    action_space: Annotated[
+        str | None, Option(help="joint, or cartesian for the poses of the robot file's tool. [default: joint]")
+    ] = None,
+    convention: DataConvention = None,
     joints: Joints = None,
     state_joints: StateJoints = None,
     units: DataUnits = None,
@@ -45,7 +57,8 @@ def command(
     from moh_ros.training.settings import TrainingSettings
 
     options |= {"horizons": integers(horizons, "--horizons"), "cache": cache and cache.expanduser()}
-    options |= dict(parse_data_options(joints, state_joints, units, include_failed))
+    options |= dict(parse_data_options(joints, state_joints, units, include_failed, convention))
+    options["action_space"] = action_space
     settings = TrainingSettings.parse(options, "options")
     from moh_ros.training.run import train
 

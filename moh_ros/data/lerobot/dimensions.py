@@ -9,6 +9,7 @@ import numpy as np
 
 from moh_ros.control.robot import Robot
 from moh_ros.control.so_arm import LEGACY_PREFIX
+from moh_ros.convention import pose_entries
 from moh_ros.data.episodes import DataOptions
 from moh_ros.data.lerobot.metadata import DatasetInfo
 from moh_ros.embodiment import Dimension, Quantity
@@ -45,6 +46,8 @@ def read_vectors(info: DatasetInfo, robot: Robot | None, options: DataOptions) -
     joints, state_joints = options.joints, options.state_joints
     if not state_joints and joints and state.names in ((), action.names):
         state_joints = tuple(name.partition(":")[0] for name in joints)
+    if options.action_space == "cartesian" and (poses := _pose_vectors(state, action, options, state_joints)):
+        return poses
     legacy = f"{LEGACY_PREFIX}shoulder_lift"
     is_legacy = legacy in action.names and not (info.is_like_so_arm or (robot and legacy in robot.model_names))
     prefix = LEGACY_PREFIX if is_legacy else ""
@@ -78,6 +81,32 @@ def check_positions(goals: np.ndarray, measured: np.ndarray, option: str) -> Non
             "its actions lie near zero and far from the joints, so they are no positions; "
             f"if they are velocities, say so with {option}"
         )
+
+
+def _pose_vectors(
+    state: VectorFeature, action: VectorFeature, options: DataOptions, state_joints: Sequence[str] | None
+) -> tuple[VectorFeature, VectorFeature] | None:
+    """None if neither holds a pose. Names come from the options, else from the convention, else from the dataset."""
+    file, given = options.convention, [state_joints, options.joints]
+    if file and (len(file.state or ()), len(file.actions or ())) == (state.width, action.width):
+        given = [options.state_joints or file.state, options.joints or file.actions]
+    names = [each or _own_pose_names(vector) for each, vector in zip(given, (state, action), strict=True)]
+    if not any(map(pose_entries, names)):
+        return None
+
+    def named(vector: VectorFeature, names: Sequence[str], option: str) -> VectorFeature:
+        if not names:
+            raise MohError(f"meta/info.json does not name each entry of {vector.key}; name them in order with {option}")
+        poses = {index: Dimension(joint=name, quantity="cartesian") for index, name in pose_entries(names).items()}
+        joints = _dimensions(vector, [_SKIP if i in poses else name for i, name in enumerate(names)], option, "", True)
+        return replace(vector, dimensions=tuple(poses.get(index, joint) for index, joint in enumerate(joints)))
+
+    return named(state, names[0], "--state-joints"), named(action, names[1], "--joints")
+
+
+def _own_pose_names(vector: VectorFeature) -> list[str]:
+    """LeRobot's end-effector datasets call the gripper `ee.gripper_pos`, and Open X-Embodiment's have a `pad`."""
+    return [{"ee.gripper_pos": "gripper", "pad": _SKIP}.get(name, name) for name in vector.names]
 
 
 def _vector(info: DatasetInfo, keys: tuple[str, ...]) -> VectorFeature:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
+from moh_ros.convention import ConventionFile
 from moh_ros.data.episodes import (
     DataLayout,
     DataOptions,
@@ -79,6 +80,9 @@ class LeRobotSource:
     def layout(self, preferred: Embodiment | None = None) -> DataLayout:
         return self.schema.layout
 
+    def find_robot(self) -> tuple[Robot | None, dict[str, str]]:
+        return self.schema.robot, {}
+
     def read(self, layout: DataLayout, sink: FrameSink) -> Episode:
         schema = self.schema
         if missing := [name for name in layout.cameras if name not in schema.camera_keys]:
@@ -126,7 +130,7 @@ class LeRobotSource:
         schema = self.schema
         if schema.layout.embodiment is None:
             raise MohError("its dimensions are not known to be joints; name them with --joints")
-        if schema.fps != wanted.rate_hz:
+        if schema.layout.embodiment.rate_hz != wanted.rate_hz:
             raise MohError(f"it has {schema.fps:g} frames a second, and the model {wanted.rate_hz:g}")
         if arm := [schema.layout.embodiment.actions[dim] for dim in schema.layout.delta_dims]:
             goals, measured = _columns(actions, schema.action, arm, {}), _columns(states, schema.state, arm, {})
@@ -177,7 +181,7 @@ def find_episodes(root: Path, robot: Robot | None, task: str | None, options: Da
         robot = robot or recorded
         state, action = read_vectors(info, robot, options)
         cameras = {camera_name(key): key for key in info.camera_keys}
-        layout = _layout(info, state, action, tuple(cameras), robot)
+        layout = _layout(info, state, action, tuple(cameras), robot, options.convention)
         entries = index_episodes(root, info)
         tables = sorted({file for entry in entries for file in entry.tables})
         units = find_units(root, tables, state, info, robot, "model" if recorded else options.units)
@@ -198,13 +202,22 @@ def find_episodes(root: Path, robot: Robot | None, task: str | None, options: Da
 
 
 def _layout(
-    info: DatasetInfo, state: VectorFeature, action: VectorFeature, cameras: tuple[str, ...], robot: Robot | None
+    info: DatasetInfo,
+    state: VectorFeature,
+    action: VectorFeature,
+    cameras: tuple[str, ...],
+    robot: Robot | None,
+    file: ConventionFile | None,
 ) -> DataLayout:
     if not cameras:
         raise MohError(f"it needs a colour camera, but has {', '.join(info.features)}")
     if not action.used:
         return DataLayout(cameras, None)
-    embodiment = Embodiment.parse({"rate_hz": info.fps, "state": state.used, "actions": action.used}, "meta/info.json")
+    fields = {"rate_hz": info.fps, "state": state.used, "actions": action.used}
+    if any(dimension.quantity == "cartesian" for dimension in (*state.used, *action.used)):
+        file = file or ConventionFile()
+        fields |= {"convention": file.convention, "rate_hz": file.rate_hz or info.fps}
+    embodiment = Embodiment.parse(fields, "meta/info.json")
     if robot is None:
         return DataLayout(cameras, embodiment, relative_dims(embodiment, None))
     robot_space(robot, embodiment)  # Refuses dimensions that do not fit the robot.

@@ -23,6 +23,7 @@ from moh_ros.policy.deployment import Deployment
 from moh_ros.policy.runner import InferenceResult
 from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
 from moh_ros.ros.parameters import Parameters
+from moh_ros.ros.policy.geometry import PolicyGeometry
 from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, loss_advice
 from moh_ros.ros.policy.settings import PolicySettings
 from moh_ros.ros.policy.telemetry import TelemetryPublisher
@@ -49,6 +50,7 @@ class PolicyNode(MohNode):
         self._chunks = self.create_publisher(JointTrajectory, protocol.CHUNK, LATCHED)
         self._holds = self.create_publisher(DiagnosticStatus, protocol.HOLD, 10)
         self._telemetry = TelemetryPublisher(self)
+        self._geometry = PolicyGeometry(self, robot, deployment.space)
         self._texts = {
             name: self.create_publisher(String, name, LATCHED)
             for name in (protocol.ROBOT_TOPIC, protocol.TASK_TOPIC, protocol.INFO_TOPIC)
@@ -88,10 +90,12 @@ class PolicyNode(MohNode):
             **{f"{name}_age_ms": 1e3 * age for name, age in self._observer.ages(now).items()},
             **{f"{name}_rate_hz": arrivals.rate_hz for name, arrivals in self._sensors.cameras.items()},
         }
-        if fault := self._observer.fault(now) or self._failure:
+        if fault := self._observer.fault(now) or self._geometry.fault or self._failure:
             return Health(ERROR, fault, values)
         if not self._job.done() and now - self._inference_start > self._deployment.robot.timeouts.policy:
             return Health(ERROR, f"the model has not answered for {now - self._inference_start:.1f} s", values)
+        if ended := self._latest.get("ended"):
+            return Health(WARN, f"the last chunk ended early: {ended}", values)
         for name, arrivals in self._sensors.cameras.items():
             if arrivals.lost > TOLERATED_LOSS:
                 return Health(WARN, f"camera {name} loses {arrivals.lost:.0%} of its frames: {loss_advice()}", values)
@@ -127,7 +131,7 @@ class PolicyNode(MohNode):
 
     def _check_sensors(self) -> None:
         now = self._sensors.refresh()
-        fault = self._observer.fault(now)
+        fault = self._observer.fault(now) or self._geometry.fault
         if self._requests is None and (not fault or now - self._loaded > DISCOVERY):  # Autostart waits for this.
             self._requests = self.create_subscription(Header, protocol.REQUEST, self._on_request, LATEST)
         if not self._is_catching_up(now) and fault:
@@ -196,7 +200,7 @@ class PolicyNode(MohNode):
             self._hold(self._failure)
 
     def _send(self, request: Request, observation: Observation, result: InferenceResult) -> None:
-        chunk, targets, threshold, model_seconds = result
+        chunk, targets, threshold, model_seconds, ended = result
         newest = max(observation.stamps[name] for name in self._observer.cameras)
         stamp = Time(sec=newest // 10**9, nanosec=newest % 10**9)
         message = protocol.encode_chunk(self._deployment.space.reply(request, targets), stamp)
@@ -207,10 +211,14 @@ class PolicyNode(MohNode):
             "model_ms": 1e3 * model_seconds,
             "latency_ms": 1e3 * (time.monotonic() - self._inference_start),
         }
+        if ended:
+            self._latest["ended"] = ended
+            self.get_logger().warning(f"the chunk ended early: {ended}", throttle_duration_sec=1.0)
         stamps = {f"{name}_stamp_ns": stamp for name, stamp in observation.stamps.items()}
         self._telemetry.publish(
             message.header, chunk.disagreement, threshold, chunk.gate_weights, self._latest | stamps
         )
+        self._geometry.markers.publish_path(result, observation.joints)
 
 
 def _request_id(request: Request) -> tuple[str, int]:

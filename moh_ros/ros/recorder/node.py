@@ -5,14 +5,16 @@ import math
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rcl_interfaces.msg import ParameterEvent
-from rclpy.serialization import deserialize_message
+from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
+from visualization_msgs.msg import MarkerArray
 
 from moh_ros import protocol
 from moh_ros.control.robot import Robot, load_robot
@@ -22,6 +24,7 @@ from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
 from moh_ros.ros.adaptive_qos import AdaptiveQosSubscription
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
+from moh_ros.ros.description_feed import DescriptionFeed
 from moh_ros.ros.interfaces import command_type
 from moh_ros.ros.node import ERROR, LATCHED, LATCHED_QUEUE, OK, Health, MohNode
 from moh_ros.ros.parameters import Parameters
@@ -49,6 +52,7 @@ def recorded_topics(robot: Robot) -> dict[str, type]:
         protocol.THRESHOLD: Float64,
         protocol.GATE_WEIGHTS: Float64MultiArray,
         protocol.INFERENCE: DiagnosticArray,
+        protocol.MARKERS: MarkerArray,
         "/diagnostics": DiagnosticArray,
         "/parameter_events": ParameterEvent,
     }
@@ -61,6 +65,7 @@ class RecorderNode(MohNode):
         settings = self._settings.value
         self._check(settings)
         self._robot, self._recording = load_robot(settings.robot), Recording(make_folder(settings.record))
+        self._description = DescriptionFeed(self, self._robot)
         clear_empty_bags(self._recording.folder)
         self._texts = {protocol.TASK_TOPIC: "", protocol.INFO_TOPIC: "{}"}
         self._rollout, self._saved = "", 0
@@ -127,7 +132,7 @@ class RecorderNode(MohNode):
             self._rollout = status.rollout
             info = {**json.loads(self._texts[protocol.INFO_TOPIC]), "rollout": status.rollout}
             with suppress(MohError):  # It has been logged.
-                self._recording.open(self._robot.model_dump_json(), self._texts[protocol.TASK_TOPIC], info)
+                self._open(self._texts[protocol.TASK_TOPIC], info)
         if self._rollout:
             self._add(protocol.STATUS, DiagnosticStatus, data)
             if not status.state.in_rollout and not status.braking:
@@ -191,7 +196,15 @@ class RecorderNode(MohNode):
         if silent := self._silent_sensors():
             raise MohError(f"nothing comes on {silent}, so the demonstration would be of no use")
         task = instruction(self._settings.value.task)
-        return f"recording {self._recording.open(self._robot.model_dump_json(), task, {})}"
+        return f"recording {self._open(task, {})}"
+
+    def _open(self, task: str, info: dict[str, Any]) -> Path:
+        """The URDFs go into each bag, so that it gives tool poses on any machine."""
+        path = self._recording.open(self._robot.model_dump_json(), task, info)
+        with suppress(MohError):  # The streamer says what is wrong with the description.
+            if urdfs := self._description.urdfs():
+                self._add(f"/{protocol.URDF_TOPIC}", String, serialize_message(String(data=json.dumps(urdfs))))
+        return path
 
     def _close(self) -> str:
         text = f"bag: {self._recording.close()}"

@@ -22,6 +22,7 @@ from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.settings import SimSettings
 from moh_ros.ros.simulator.endpoints import ControllerEndpoints
 from moh_ros.ros.simulator.scene import FPS, Scene
+from moh_ros.ros.simulator.transforms import transform_publisher
 from moh_ros.sim.controller import SimController
 from moh_ros.sim.kinematics import JOINTS
 from moh_ros.sim.urdf import arm_urdf
@@ -53,6 +54,7 @@ class SimNode(MohNode):
         self._joint_states = [self.create_publisher(JointState, topic, 10) for topic in robot.joint_states]
         self._cameras = {name: self.create_publisher(Image, camera.topic, 2) for name, camera in robot.cameras.items()}
         self.create_publisher(String, robot.description[0].topic, LATCHED).publish(String(data=arm_urdf(world.model)))
+        self._publish_transforms = transform_publisher(self)
         self.create_subscription(Float64MultiArray, protocol.PUSH, self._on_push, 1)
         self._scene = scene = Scene(world, settings)
         self._lay()
@@ -146,6 +148,7 @@ class SimNode(MohNode):
         if self._due >= self._next_frame:
             self._next_frame = max(self._next_frame + 1 / self._settings.camera_rate, self._due)
             self._publish_frames(header)
+            self._publish_transforms(header, world.positions)
 
     def _publish_frames(self, header: Header) -> None:
         images = self._world.render()

@@ -1,3 +1,4 @@
+import json
 import os
 import resource
 import shutil
@@ -12,6 +13,8 @@ from moh_ros.control.messages import State, Status
 from moh_ros.data.bag_source import BagSource
 from moh_ros.data.bags.reader import Entry, read_bag, read_text
 from moh_ros.errors import MohError
+from moh_ros.geometry.description import load_description
+from moh_ros.geometry.urdf import find_file
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.graph import recorder_is_ready
 from moh_ros.ros.node import LATCHED
@@ -58,6 +61,23 @@ def test_demonstrations_are_started_stopped_and_discarded(ros, make_sensors, tmp
     episode = source.read(source.layout(), lambda _: None)
     assert set(episode.instructions) == {"../put <it> away"}
     assert episode.actions[-1] == pytest.approx(sent[-1], abs=0.1) and episode.actions[-1, 0] > episode.actions[0, 0]
+
+
+@pytest.mark.parametrize("from_topic", [True, False])
+def test_a_bag_carries_the_urdf_wherever_that_came_from(ros, make_sensors, tmp_path, from_topic):
+    sim = make_sensors().robot
+    urdf = shutil.copy(find_file(sim.description[0].urdf), tmp_path / "arm.urdf")
+    description = {"topic": "robot_description"} if from_topic else str(urdf)
+    (robot := tmp_path / "arm.yaml").write_text(json.dumps(sim.model_dump(mode="json") | {"description": description}))
+    publisher = ros.probe.create_publisher(String, "robot_description", LATCHED)
+    publisher.publish(String(data=urdf.read_text()))
+    ros.add(RecorderNode, parameters={"record": str(tmp_path), "role": "teleop", "task": "wave", "robot": str(robot)})
+    ros.until(lambda: publisher.get_subscription_count() == from_topic)
+    ros.spin(0.3)
+    bag = Path(start(ros).removeprefix("recording "))
+    assert ros.call(protocol.RECORD_STOP).success
+    urdf.unlink()
+    assert load_description(*BagSource(bag).find_robot()).links == load_description(sim).links
 
 
 def test_the_bag_of_a_killed_recorder_opens(ros, make_sensors, tmp_path):

@@ -1,12 +1,18 @@
+from xml.etree import ElementTree
+
 import numpy as np
+import pinocchio as pin
 import pytest
 from builtin_interfaces.msg import Duration
 from sensor_msgs.msg import Image, JointState
-from std_msgs.msg import Float64MultiArray
+from std_msgs.msg import Float64MultiArray, String
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from moh_ros import protocol
+from moh_ros.control.robot import load_robot
 from moh_ros.errors import MohError
+from moh_ros.geometry.description import load_description
+from moh_ros.ros.node import LATCHED
 from moh_ros.ros.simulator.node import SimNode
 from moh_ros.sim.kinematics import HOME, JOINTS
 
@@ -46,3 +52,20 @@ def test_what_it_cannot_do_is_refused(ros, tmp_path, monkeypatch, parameters, me
     (tmp_path / "old.mp4").touch()
     with pytest.raises(MohError, match=message):
         ros.add(SimNode, parameters=parameters)
+
+
+def test_each_link_of_its_urdf_is_on_tf(ros):
+    from tf2_msgs.msg import TFMessage
+
+    ros.add(SimNode, parameters={"task": "pour_milk", "role": "teleop"})
+    urdfs, messages = ros.collect(String, "robot_description", LATCHED), ros.collect(TFMessage, "/tf")
+    states = ros.collect(JointState, "joint_states")
+    ros.until(lambda: urdfs and messages and states)
+    links = {stamped.child_frame_id: stamped for stamped in messages[-1].transforms}
+    assert {"world", *links} == {link.get("name") for link in ElementTree.fromstring(urdfs[0].data).iter("link")}
+    hand, sim = links["hand"].transform, load_description(load_robot("sim"))
+    pose = pin.XYZQUATToSE3(
+        [*(getattr(hand.translation, a) for a in "xyz"), *(getattr(hand.rotation, a) for a in "xyzw")]
+    )
+    np.testing.assert_allclose(pose.homogeneous, sim.pose(np.array(states[-1].position), sim.frame("hand")), atol=0.01)
+    assert links["hand"].header.frame_id == "world"

@@ -1,0 +1,2 @@
+project(tf2_msgs C CXX)
+generate_interfaces(geometry_msgs)
