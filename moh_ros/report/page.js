@@ -5,7 +5,7 @@ const data = JSON.parse(byId("data").textContent);
 const config = { responsive: true, displayModeBar: false, showTips: false, doubleClick: false };
 const [INK, BLUE, ORANGE, PALE, RED] = ["ink", "blue", "orange", "pale", "red"].map((name) => `var(--${name})`);
 const SHADES = { waiting: "var(--yellow)", fault: RED, emergency_stop: RED };
-const [LABEL_LINES, MAX_LABELS, DRAG_PIXELS, LEAST_SECONDS] = [4, 60, 5, 0.02];
+const [LABEL_LINES, MAX_LABELS, DRAG_PIXELS, LEAST_SECONDS] = [6, 60, 5, 0.02];
 const lanes = {
   states: data.states.map(({ subject, reason, start, end }) => {
     const name = subject.replace("_", " ");

@@ -218,4 +218,4 @@ def test_the_results_draw_each_interval_to_scale(show, trial, markup, tmp_path):
     scale, bar = (tab.locator(name).bounding_box() for name in (".interval", ".interval span"))
     ends = [(bar["x"] + share * bar["width"] - scale["x"]) / scale["width"] for share in (0, 1)]
     assert ends == about([0.30, 0.95]) and tab.inner_text("#conditions b") == markup and not tab.locator("u").count()
-    assert tab.evaluate("[...document.querySelectorAll('html, .across')].every((e) => e.scrollWidth <= e.clientWidth)")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 800

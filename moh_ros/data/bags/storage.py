@@ -6,10 +6,11 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rosbags.rosbag2 import ReaderError
+from rosbags.rosbag2 import ReaderError, storage_mcap
 from rosbags.rosbag2.storage_mcap import McapReader
 
 from moh_ros.data.messages import parse
@@ -20,6 +21,9 @@ if sys.version_info >= (3, 14):
     from compression import zstd as zstd
 else:
     from backports import zstd as zstd
+
+# It parses the same YAML for each latched topic of each file, which is half the time of a report of many bags.
+storage_mcap.get_qos = lru_cache(256)(storage_mcap.get_qos)
 
 METADATA = "metadata.yaml"  # Beside the files.
 
