@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.limits import Limits
@@ -38,6 +39,7 @@ from moh_ros.protocol import INFO_TOPIC, ROBOT_TOPIC, TASK_TOPIC, URDF_TOPIC
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 
 _SETTLING_NS = 10**9  # An arm that is far from a command this old was moved by commands that the bag lacks.
+_URDFS = TypeAdapter(list[str])
 _STILL = 2e-4  # Of a joint's range.
 
 
@@ -88,18 +90,23 @@ class BagSource:
 
     def find_robot(self) -> tuple[Robot, dict[str, str]]:
         """The URDFs that the bag holds stand in for the files that its own robot names, which may have changed."""
-        robot, topics = self._robot(), read_contents(self.path).topics
-        found = find_topics(topics, [URDF_TOPIC, *(source.topic for source in robot.description)])
-        texts = {name: read_text(self.path, topic) or "" for name, topic in found.items()}
+        robot, recorded = self._robot(), read_contents(self.path).topics
+
+        def text(name: str) -> str | None:
+            found = find_topics(recorded, [name])
+            return read_text(self.path, found[name]) if found else None
+
         try:
-            urdfs = json.loads(texts.pop(URDF_TOPIC, "[]"))
-        except json.JSONDecodeError as error:
-            raise MohError(f"/{URDF_TOPIC} holds no URDFs: {error}") from None
-        sources = list(robot.description)
+            urdfs = _URDFS.validate_json(text(URDF_TOPIC) or "[]")
+        except ValidationError:
+            raise MohError(f"/{URDF_TOPIC} is no JSON list of URDFs") from None
+        sources, texts = list(robot.description), {}
         for index, source in enumerate(sources):
             if len(urdfs) == len(sources) and not (self.robot and source.urdf):
                 sources[index] = source.model_copy(update={"topic": f"urdf{index}", "urdf": None, "srdf": None})
                 texts[sources[index].topic] = urdfs[index]
+            elif source.urdf is None and (urdf := text(source.topic)):
+                texts[source.topic] = urdf
         return robot.model_copy(update={"description": tuple(sources)}), texts
 
     def _robot(self) -> Robot:

@@ -106,7 +106,8 @@ def _from_poses(
     own: Embodiment, theirs: Convention, wanted: Embodiment, ours: Convention, states: np.ndarray, actions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     check_poses(own, theirs, states, actions)
-    states = _rewrite(states, own.state, theirs, wanted.state, ours)
+    if not (theirs.centre and own == wanted):  # Without a centre, the robot may write a rotation in another way.
+        states = _rewrite(states, own.state, theirs, wanted.state, ours)
     if own.deltas != "none":
         return states, _select(actions, own.actions, wanted.actions)
     return states, _rewrite(actions, own.actions, theirs, wanted.actions, ours)

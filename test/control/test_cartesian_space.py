@@ -108,6 +108,17 @@ def test_an_arm_of_five_joints_meets_the_position_and_comes_near_the_orientation
     assert_same_poses(robot, space.targets(actions, measured), wanted, 1e-3, 0.1)
 
 
+def test_an_arm_needs_no_gripper_and_joint_actions_may_go_with_a_state_of_poses(tooled_robot):
+    robot, measured = tooled_robot("ur5")
+    data, measured, commands = robot.model_dump(), measured[:, :6], sweep(measured)[..., :6]
+    del data["groups"]["arm"]["joints"]["jaw"]
+    poses = cartesian_embodiment(robot := type(robot).parse(data, "test"), 20)
+    for actions in (poses.actions, robot.embodiment().actions):
+        space = robot_space(robot, Embodiment(**dict(poses) | {"actions": actions}))
+        assert space.state(measured).shape == (9,)
+        np.testing.assert_allclose(space.targets(space.labels(commands, measured), measured), commands[:, 0], atol=2e-3)
+
+
 def test_a_spare_joint_makes_up_for_one_at_its_limit_and_without_one_the_chunk_ends(tooled_robot):
     def narrowed(arm, joint):
         robot, measured = tooled_robot(arm)

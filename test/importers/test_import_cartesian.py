@@ -95,7 +95,7 @@ def test_a_convention_file_describes_any_checkpoint_whose_statistics_bear_it_out
     with_statistics(
         made, state=([0.4, 0.3, 0.3, 0.3, -0.8, 0.3, 0.3, 0.02], 0.05), actions=([0] * 7 + [0.02], 0.01)
     ).save()
-    with pytest.raises(MohError, match="does not show absolute poses; .* set `deltas`"):
+    with pytest.raises(MohError, match=r"does not show absolute poses; .* set `deltas`"):
         made.load(tmp_path / "deltas", convention=str(file), joints=QUATERNION)
     for text, message in [
         ("frame: tool", "need `deltas: step`"),

@@ -1,6 +1,7 @@
 """Training on poses: from joint bags and datasets, and from datasets of poses."""
 
 import json
+import shutil
 
 import cv2
 import numpy as np
@@ -12,10 +13,14 @@ import pytest
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import load_robot
 from moh_ros.convention import ConventionFile, load_convention
+from moh_ros.data import messages
+from moh_ros.data.bags.reader import read_bag
+from moh_ros.data.bags.writer import BagWriter
 from moh_ros.data.discovery import find_sources, first_layout
 from moh_ros.data.episodes import DataOptions
 from moh_ros.errors import MohError
 from moh_ros.geometry.description import load_description
+from moh_ros.geometry.urdf import read_text
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import read_manifest
 from moh_ros.policy.policy import load_policy
@@ -103,6 +108,18 @@ def test_joint_bags_become_poses_from_the_same_cache_and_a_cartesian_model_stays
     episode, joints = (each.read(each.layout(), lambda images: None) for each in (source, source.source))
     wanted = load_description(SIM).tool_poses(joints.actions)[:, 0]
     np.testing.assert_allclose(episode.actions[:, :6], np.c_[wanted[:, :3, 3], wanted[:, :3, 0]], atol=1e-9)
+
+
+def test_a_bag_of_another_recorder_gives_poses_by_its_robot_description(demos, tmp_path):
+    robot = type(SIM).parse(SIM.model_dump(exclude={"description"}), "test")
+    with BagWriter(tmp_path / "bag", robot.model_dump_json(), "wave") as bag:
+        bag.write("robot_description", 1, messages.text(read_text(SIM.description[0].urdf)))
+        for entry in read_bag(demos / "episode_0", None):
+            if not entry.topic.startswith("/moh/"):
+                bag.write_raw(*entry)
+    np.testing.assert_array_equal(
+        read(tmp_path / "bag").actions, read(shutil.copytree(demos / "episode_0", tmp_path / "own")).actions
+    )
 
 
 def test_joints_without_a_tool_or_a_urdf_are_refused_by_name(demos, tmp_path):
