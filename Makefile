@@ -41,7 +41,7 @@ demo: .venv/demo-installed
 
 interfaces: build/interfaces/built
 
-build/interfaces/built: $(shell find test/interfaces) | setup
+build/interfaces/built: $(shell find test/interfaces moh_interfaces) | setup
 	rm -rf $(@D)
 	AMENT_PREFIX_PATH="$(CURDIR)/.venv" cmake -S test/interfaces -B $(@D) -Wno-dev --log-level=WARNING
 	cmake --build $(@D) --parallel 2 >/dev/null

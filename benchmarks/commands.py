@@ -120,6 +120,32 @@ def served(side: int) -> tuple[str, str]:
             server.terminate()
 
 
+def beside_launch(name: str, words: str, speed: float = 1.0) -> tuple[str, str]:
+    """Times a command twice beside one simulated launch. It includes the time that the arm takes."""
+    launch = [
+        "launch",
+        "task:=pen_in_drawer",
+        "seed:=77",
+        "autostart:=false",
+        f"speed_scale:={speed}",
+        f"record:={name}",
+    ]
+    with Path("log").open("a") as log, subprocess.Popen([*MOH, *launch], stdout=log, stderr=log) as process:
+        try:
+            return timed(words), timed(words)
+        finally:
+            process.terminate()
+
+
+def tried(size: int) -> tuple[str, str]:
+    """The second run finds every trial done, and only gives the table."""
+    conditions = {"consensus": {}, "fixed": {"consensus": {"fixed_steps": 5}}}
+    Path(f"plan{size}.yaml").write_text(
+        json.dumps({"task": TASK, "timeout": 20, "trials": size, "conditions": conditions})
+    )
+    return beside_launch(f"sitting{size}", f"trials plan{size}.yaml")
+
+
 def cases(size: int) -> Iterator[tuple[str, str, str | Callable[[], tuple[str, str]]]]:
     """A name, its input, and a function or the words after `moh`, in which RUN tells the two runs apart."""
     bags, model, side = f"bags{size}cold", f"model{size}cold", round(300 * size**0.5)
@@ -133,6 +159,10 @@ def cases(size: int) -> Iterator[tuple[str, str, str | Callable[[], tuple[str, s
     yield "launch", f"an episode at speed {1 / size:g}", launch
     yield "report", "that bag", f"report rollout{size}cold --out report{size}.html"
     yield "report DIR", f"{20 * size} bags with VGA frames", f"report trials{size} --out trials{size}.html"
+    yield "label", "that bag", f"label {next(Path().glob(f'rollout{size}cold/*'), '')} success"
+    run = "run pen_in_drawer --timeout 200"
+    yield "run", f"a task at speed {1 / size:g}", partial(beside_launch, f"run{size}", run, 1 / size)
+    yield "trials", f"{2 * size} trials", partial(tried, size)
     source = f"checkpoint{size} --tokenizer checkpoint{size}/tokenizer.model --cameras scene,wrist"
     yield "import", f"{2 * size} layers", f"import {source} model{size}RUN"
     yield "export", "that model", f"export {model}"

@@ -17,7 +17,7 @@ from moh_ros.ros.arguments import ARGUMENTS, LOST_RECORDING, ends_launch
 
 # Command-line arguments that `ros2 launch` reads itself.
 LAUNCH_OPTIONS = ("launch-prefix", "sigterm_timeout", "sigkill_timeout", "emulate_tty")
-PARAMETERS = ("home_pose", "camera_rate", "controllers")  # An include passes these on too.
+PARAMETERS = ("home_pose", "rest_time", "camera_rate", "controllers")  # An include passes these on too.
 
 
 def on_exit(node: str, event: ProcessExited, context: LaunchContext) -> list[Action]:

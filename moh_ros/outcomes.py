@@ -1,12 +1,15 @@
 """How a task ended, as moh_episodes publishes it on moh/result and a bag stores it."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import ConfigDict
 
 from moh_ros.schema import Record
 
 Outcome = Literal["success", "failure", "finished", "timeout", "cancelled", "fault"]
+Verdict = Literal["success", "failure"]
+VERDICTS = get_args(Verdict)
+STOPPED = "stopped"  # The reason of a cancel by moh/stop, which is how a rollout without a timeout ends.
 
 
 class Trial(Record):
@@ -16,6 +19,8 @@ class Trial(Record):
 
     condition: str
     number: int  # In the order in which the trials ran, from 1.
+    attempt: int = 1  # Only the last of a trial counts.
+    timeout: float = 0.0  # Seconds, as the plan gave them.
 
 
 class Ending(Record):
@@ -28,3 +33,12 @@ class Ending(Record):
     seconds: float = 0.0
     rollout: str = ""
     trial: Trial | None = None
+
+    @property
+    def is_good(self) -> bool:
+        """Whether a next task may build on this one."""
+        return self.outcome in ("success", "finished")
+
+    @property
+    def summary(self) -> str:
+        return f"{self.outcome} after {self.seconds:.1f} s: {self.reason}"

@@ -35,6 +35,9 @@ MARKERS = "moh/markers"  # visualization_msgs/MarkerArray: the tools' predicted 
 
 OUTCOME = "moh/outcome"  # std_msgs/String, at the end of an episode: success, failure or not judged.
 RESULT = "moh/result"  # std_msgs/String, just before that: an `Ending` as JSON.
+GOAL, GOAL_REPLY = "moh/goal", "moh/goal_reply"  # std_msgs/String: a `GoalRequest` and a `GoalReply`, as JSON.
+RUN_TASK = "moh/run_task"  # moh_interfaces/action/RunTask.
+BAG = "moh/bag"  # diagnostic_msgs/KeyValue, from the recorder: a rollout, and the path of its bag once that is closed.
 PUSH = "moh_sim/push"  # std_msgs/Float64MultiArray: offsets that the simulated arm adds to its commands.
 SIM_RESET, SIM_SUCCEEDED, SIM_FILM = "moh_sim/reset", "moh_sim/succeeded", "moh_sim/end_film"  # std_srvs/Trigger.
 RECORD_START, RECORD_STOP, RECORD_DISCARD = "moh/record/start", "moh/record/stop", "moh/record/discard"
@@ -123,13 +126,14 @@ def encode_status(status: Status) -> Any:
 
     failed = status.state in (State.FAULT, State.EMERGENCY_STOP)
     message = _diagnostic(2 * failed, status.state.value, status.reason, status.rollout)
-    message.values = [KeyValue(key="braking", value=str(status.braking))]
+    message.values = [KeyValue(key=key, value=str(getattr(status, key))) for key in ("braking", "stops")]
     return message
 
 
 def decode_status(message: Any) -> Status:
-    braking = any(pair.key == "braking" and pair.value == "True" for pair in message.values)
-    return Status(State(message.name), message.hardware_id, message.message, braking)
+    values = {pair.key: pair.value for pair in message.values}
+    braking, stops = values.get("braking") == "True", int(values.get("stops", 0))
+    return Status(State(message.name), message.hardware_id, message.message, braking, stops)
 
 
 def _diagnostic(level: int, name: str, text: str, rollout: str) -> Any:

@@ -7,6 +7,7 @@ from moh_ros.resources import shipped
 from moh_ros.schema import read_yaml
 
 TIME_LIMIT = 20.0  # Seconds for one simulated episode.
+DEFAULT_TIMEOUT, MAX_TIMEOUT = 60.0, 86400.0  # Seconds, for a task with an end.
 
 
 @cache

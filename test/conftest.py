@@ -14,8 +14,8 @@ if not Path("/dev/nvidiactl").exists():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this when it is first imported.
 
 # What `make interfaces` has built stands in for message packages that are not installed, in child processes too.
-for package in (Path(__file__).parents[1] / "build" / "interfaces").glob("*/rosidl_generator_py/*_msgs"):
-    if not find_spec(package.name):
+for package in (Path(__file__).parents[1] / "build" / "interfaces").glob("*/rosidl_generator_py/*/"):
+    if not getattr(find_spec(package.name), "origin", None):  # The sources of moh_interfaces are a bare folder.
         sys.path.append(str(package.parent))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(package.parent)]))
 

@@ -28,6 +28,7 @@ jobs:
         run: |
           apt-get update
           apt-get install -y libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0
+          ln -s moh_ros/moh_interfaces src/
           rosdep update --rosdistro "$ROS_DISTRO"
           rosdep install -y --from-paths src --ignore-src
           python3 -m venv --system-site-packages venv
@@ -45,6 +46,9 @@ jobs:
           moh export demo --backend onnx
           ros2 launch moh_ros arm.launch.py task:=pour_milk episodes:=1 record:=rollouts
           ros2 bag info rollouts/*
+          ros2 launch moh_ros arm.launch.py task:=pour_milk autostart:=false episodes:=1 &
+          ros2 action send_goal /moh/run_task moh_interfaces/action/RunTask "{task: pour_milk, timeout: 20}"
+          wait $!
       - name: Trials against this distribution's controllers
         run: |
           source install/setup.bash

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from moh_ros.errors import MohError
+from moh_ros.ros.arguments import ARGUMENTS
 
 if TYPE_CHECKING:
     from moh_ros.data.episodes import DataOptions
     from moh_ros.policy.consensus import Consensus
 
 Model = Annotated[str, Argument(help="A shipped model's name, or a bundle's folder.")]
+Namespace = Annotated[str, Option(help=ARGUMENTS["namespace"][1])]
 Ratio = Annotated[float | None, Option(help="Of the consensus rule. [default: 1.1]")]
 Joints = Annotated[
     str | None, Option(help="A LeRobot dataset's joint for each action: NAME, NAME:velocity, or - to leave it out.")
@@ -39,6 +41,12 @@ def integers(text: str | None, flag: str) -> tuple[int, ...] | None:
         return None if text is None else tuple(map(int, names(text) or ()))
     except ValueError:
         raise MohError(f"{flag} takes whole numbers with commas between them, not {text!r}") from None
+
+
+def parse_namespace(text: str) -> str:
+    from moh_ros.ros.bringup.plan import read_arguments
+
+    return str(read_arguments([f"namespace:={text}"]).get("namespace", ""))
 
 
 def parse_data_options(

@@ -28,7 +28,7 @@ class ChunkFollower:
         self.robot, self.period = robot, 1 / robot.control_rate_hz
         self.motion, self.scheduler = CommandGenerator(robot, dry_run, read_setpoints), InferenceScheduler(self.period)
         self.state, self.reason, self.warning, self.rollout = State.STOPPED, "", "", ""
-        self.chunks = self.faults = 0
+        self.chunks = self.faults = self._stops = 0
         self._dry_run, self._pose = dry_run, ""
         self._has_begun = self._awaits_policy = False
         self._serial = self._ticks = 0
@@ -61,10 +61,12 @@ class ChunkFollower:
 
     def stop(self, reason: str = "") -> None:
         """End a rollout or a home move. A fault keeps its reason, and an emergency stop its latch."""
+        self._stops += 1
         if self.state not in (State.FAULT, State.EMERGENCY_STOP):
             self._enter(State.STOPPED, reason)
 
     def emergency_stop(self, reason: str = "emergency stop") -> None:
+        self._stops += 1
         self._enter(State.EMERGENCY_STOP, reason)
 
     def reset(self) -> None:
@@ -108,7 +110,7 @@ class ChunkFollower:
 
     @property
     def status(self) -> Status:
-        return Status(self.state, self.rollout, self.reason, self.braking)
+        return Status(self.state, self.rollout, self.reason, self.braking, self._stops)
 
     @property
     def braking(self) -> bool:

@@ -29,12 +29,16 @@ class State(str, Enum):
 
 @dataclass(frozen=True)
 class Status:
-    """`rollout` names the latest rollout. After a stop or a fault, `braking` is true until the commands rest."""
+    """`rollout` names the latest rollout. After a stop or a fault, `braking` is true until the commands rest.
+
+    `stops` counts the stops and emergency stops, so that one shows even if it has found the arm at rest.
+    """
 
     state: State
     rollout: str = ""
     reason: str = ""
     braking: bool = False
+    stops: int = 0
 
     @property
     def is_resting(self) -> bool:

@@ -3,17 +3,15 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, get_args
 
 from pydantic import ValidationError
 
 from moh_ros.data.bags.reader import bag_files, is_bag
 from moh_ros.errors import MohError, UnknownNameError
+from moh_ros.outcomes import VERDICTS, Verdict
 from moh_ros.schema import Record
 
 FILE = "labels.jsonl"
-Verdict = Literal["success", "failure"]
-VERDICTS = get_args(Verdict)
 
 
 class Label(Record):

@@ -13,9 +13,9 @@ from moh_ros import protocol
 from moh_ros.control.messages import State
 from moh_ros.data.bags.reader import Entry, read_bag
 from moh_ros.data.bags.storage import names_topic
-from moh_ros.data.labels import VERDICTS, read_label
+from moh_ros.data.labels import read_label
 from moh_ros.errors import MohError
-from moh_ros.outcomes import Ending, Outcome, Trial
+from moh_ros.outcomes import STOPPED, VERDICTS, Ending, Outcome, Trial
 
 _TEXT = "std_msgs/msg/String"
 ROLLOUT_TYPES = {
@@ -187,6 +187,8 @@ class RolloutRecord:
             return None
         if self._end_reason == _SHUTDOWN:
             return "its rollout was cut short by the end of the launch"
+        if self._ending and self._ending.outcome != "finished" and self._ending.reason != STOPPED:
+            return f"its task did not finish ({self._ending.reason}), and it has no label"
         if simulated and not self._outcomes:
             return "its rollout was cut short before the simulator had judged it"
         return None

@@ -5,6 +5,7 @@ import signal
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 REFUSED = 2  # The exit status of a node that refuses its parameters or its surroundings.
 LOST_RECORDING = 3  # The exit status of a recorder that could not write every message.
+INTERRUPTED = 130  # That of a run that a signal has ended early.
 
 ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to the node.
     "task": ("", "A key of config/tasks.yaml, or an instruction."),
@@ -20,7 +21,8 @@ ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to 
     "role": ("all", "all; policy or arm, on each of two hosts; or teleop, to record demonstrations."),
     "namespace": ("", "The namespace of the nodes and of their relative topics."),
     "use_sim_time": ("", "Follow /clock, which the simulator then publishes."),
-    "episodes": ("", "Simulator: end after this many, with status 0 if all succeeded. By default, go on."),
+    "episodes": ("", "End after this many, with status 1 if one failed. By default, go on."),
+    "timeout": ("", "Seconds after which each rollout is stopped."),
     "seed": ("", "Simulator: chooses the layouts."),
     "viewer": ("", "Simulator: open a window."),
     "video": ("", "Simulator: a new .mp4 or .gif file that gets the first episode."),

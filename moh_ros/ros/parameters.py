@@ -25,28 +25,40 @@ class Parameters(Generic[R]):
     """Keeps `value` equal to the node's parameters, and refuses what the record or `on_change` refuses.
 
     `on_change` gets each valid new record before it takes effect, and raises a `MohError` to keep the old one.
+    With `can_unset`, a parameter that is unset goes back to what the node started with; the node then calls `show`.
     """
 
-    def __init__(self, node: Node, record: type[R], on_change: Callable[[R], None] | None = None) -> None:
-        self._node, self._record, self._on_change = node, record, on_change
-        self._given = _own({name: given.value for name, given in node._parameter_overrides.items()})
+    def __init__(
+        self, node: Node, record: type[R], on_change: Callable[[R], None] | None = None, can_unset: bool = False
+    ) -> None:
+        self._node, self._record, self._on_change, self._can_unset = node, record, on_change, can_unset
+        self._launched = self._given = _own({name: given.value for name, given in node._parameter_overrides.items()})
         self.value: R = parse(record, self._given, node.get_name())
-        for name, field in fields(record).items():
-            value = reduce(getattr, name.split("."), self.value)
-            node.declare_parameter(name, value, _describe(field), ignore_override=True)
+        self._fields, self._is_showing = fields(record), False
+        self.show(self.value)
         node.add_on_set_parameters_callback(self._set)
 
-    def set(self, name: str, value: Any) -> None:
-        self._node.set_parameters([Parameter(name, value=value)])
+    def show(self, record: R) -> None:
+        """Makes the node's parameters read as `record`, such as `value` with its gaps filled. `value` stays."""
+        node, self._is_showing = self._node, True
+        for name, field in self._fields.items():
+            value = reduce(getattr, name.split("."), record)
+            if not node.has_parameter(name):
+                node.declare_parameter(name, value, _describe(field), ignore_override=True)
+            elif node.get_parameter(name).value != value:
+                node.set_parameters([Parameter(name, value=value)])
+        self._is_showing = False
 
     def _set(self, parameters: list[Parameter]) -> SetParametersResult:
-        changes = _own({parameter.name: parameter.value for parameter in parameters})
+        changes = {} if self._is_showing else _own({parameter.name: parameter.value for parameter in parameters})
+        unset = {name for name in self._fields if self._can_unset and changes.get(name, "") is None}
+        given = self._launched | {name: value for name, value in (self._given | changes).items() if name not in unset}
         try:
             if changes:
-                value = parse(self._record, self._given | changes, self._node.get_name())
+                value = parse(self._record, given, self._node.get_name())
                 if self._on_change:
                     self._on_change(value)
-                self._given, self.value = self._given | changes, value
+                self._given, self.value = given, value
         except MohError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)

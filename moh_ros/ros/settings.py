@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.ros.arguments import ARGUMENTS
 from moh_ros.schema import R, Record
+from moh_ros.tasks import MAX_TIMEOUT
 
 
 def argument(name: str, default: object = None, *, live: bool = False, **bounds: Any) -> Any:
@@ -38,7 +39,7 @@ def parse(record: type[R], values: Mapping[str, Any], source: str) -> R:
     for name, value in values.items():
         if name not in known:
             raise UnknownNameError(f"{source} parameter", name, known)
-        if value is None or (isinstance(value, bool) and known[name].annotation is not bool):
+        if value is None or (isinstance(value, bool) and known[name].annotation not in (bool, bool | None)):
             raise MohError(f"{source}: {name}: cannot be {'unset' if value is None else 'true or false'}")
         *parents, leaf = name.split(".")
         branch = nested
@@ -61,8 +62,10 @@ class EpisodeSettings(Record):
     task: str = argument("task")
     robot: str = argument("robot")
     record: str = argument("record")
-    autostart: bool = argument("autostart", True)
+    autostart: bool | None = Field(None, frozen=True, description=ARGUMENTS["autostart"][1])
     episodes: int = argument("episodes", 0, ge=0, lt=2**63)
+    timeout: float = argument("timeout", 0.0, ge=0, le=MAX_TIMEOUT)
+    rest_time: float = Field(3.0, ge=0, frozen=True, description="Seconds at rest that finish a task; 0 is never.")
 
 
 class SimSettings(Record):

@@ -104,7 +104,8 @@ class Remote:
     def spin(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
-            self.executor.spin_once(timeout_sec=left)
+            # At each new timeout the classic executor begins its round anew, and serves little but timers.
+            self.executor.spin_once(timeout_sec=min(left, 0.02))
 
     def call(self, service: str, service_type: Any = Trigger, **request: Any) -> Any:
         if service not in self._clients:

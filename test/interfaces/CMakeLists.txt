@@ -1,4 +1,5 @@
 # For tests only: the types we use from packages that have no wheel, with the fields of Jazzy's and Interbotix's.
+# And our own moh_interfaces, whose CMakeLists.txt needs more of ROS than the wheels have.
 # Nothing is installed. test/conftest.py imports them from the build folder.
 cmake_minimum_required(VERSION 3.20)
 project(test_interfaces C CXX)
@@ -32,3 +33,4 @@ add_subdirectory(control_msgs)
 add_subdirectory(controller_manager_msgs)
 add_subdirectory(interbotix_xs_msgs)
 add_subdirectory(tf2_msgs)
+add_subdirectory(moh_interfaces)

@@ -32,7 +32,7 @@ ROLES = {
     "arm": ("moh_sim", "moh_streamer", "moh_episodes", "moh_recorder"),
     "teleop": ("moh_sim", "moh_recorder"),
 }
-SIMULATOR_ONLY = ("episodes", "seed", "viewer", "video", "camera_rate", "controllers")
+SIMULATOR_ONLY = ("seed", "viewer", "video", "camera_rate", "controllers")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ def plan(words: Iterable[str]) -> list[Process]:
         parameters = {name: values[name] for name in names if name in values}
         if node == "moh_streamer" and robot.simulated:
             parameters["autostart"] = False  # moh_episodes starts each one once its table is laid.
+        elif node == "moh_episodes" and not robot.simulated:  # Only the streamer's section may start hardware.
+            parameters["autostart"] = (from_file["moh_streamer"] | explicit).get("autostart", False)
         settings = parse(SETTINGS[node], parameters, node)
         if isinstance(settings, PolicySettings):
             settings.check(Deployment(settings.robot, settings.model))

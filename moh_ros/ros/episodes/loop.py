@@ -1,166 +1,75 @@
-"""The course of an episode, without ROS: lay the table, start, time, judge, stop, and send the arm home."""
+"""Who has the arm: a client's goal, one at a time, or else the launch's own episodes. It imports no ROS."""
 
-import logging
-import math
-from collections.abc import Callable, Generator, Iterator
+from math import inf
 from time import monotonic
-from typing import NamedTuple, Protocol
 
 from moh_ros import protocol
-from moh_ros.control.messages import State, Status
-from moh_ros.ros.arguments import REFUSED
+from moh_ros.ros.arguments import INTERRUPTED
+from moh_ros.ros.episodes.cell import Cell, CellState
+from moh_ros.ros.episodes.goal_script import GoalScript
+from moh_ros.ros.episodes.goals import BUSY, Goal, GoalResult, Ticket
+from moh_ros.ros.episodes.launch_script import LaunchScript
+from moh_ros.ros.episodes.script import Script, Tally, Waiting
 from moh_ros.ros.settings import EpisodeSettings
-from moh_ros.tasks import TIME_LIMIT, task_key
 
-PATIENCE = 60.0  # Seconds that a run of N episodes waits for a node that has gone.
-Script = Iterator[None]  # It yields whenever it waits.
-
-_log = logging.getLogger(__name__)
-
-
-class Answer(NamedTuple):
-    success: bool
-    message: str
-
-
-class Cell(Protocol):
-    """The other nodes, as `EpisodesNode` reaches them."""
-
-    def ask(self, service: str, is_moot: Callable[[], bool] = lambda: False) -> Generator[None, None, Answer]: ...
-    def is_up(self, node: str) -> bool: ...
-    def is_ready(self, node: str) -> bool: ...
-    def is_home(self, with_grippers: bool) -> bool: ...
-    def read_speed(self) -> float: ...
-    def publish_outcome(self, outcome: str) -> None: ...
-    def finish(self, status: int = 0) -> None: ...
+LAST_WORD = 0.5  # Seconds in which a client fetches its result, before the node ends.
+SHUTDOWN = 4.0  # Seconds that a goal gets to end, when the launch does.
 
 
 class EpisodeLoop:
-    """Call `advance` often, and tell it each status of the streamer and each task.
+    """Call `advance` often, and after each change of the streamer's status."""
 
-    A scene lays its own table, judges and films, so episodes follow each other unattended, and a person's stop only
-    pauses one. Without a scene no service is ever called, and an episode is a rollout that someone else has started.
-    """
-
-    def __init__(self, cell: Cell, settings: EpisodeSettings, has_scene: bool) -> None:
-        self._cell, self._settings, self._has_scene = cell, settings, has_scene
-        self.activity, self.outcome, self.ending = "starting", "", ""
-        self.played, self.successes, self.seconds = 0, 0, 0.0
-        self._status, self._started = Status(State.STOPPED), False
-        self._task, self._task_seconds = task_key(settings.task), 0.0
-        self._script = self._run() if has_scene else self._watch()
+    def __init__(self, cell: Cell, state: CellState, settings: EpisodeSettings) -> None:
+        self._cell, self._state, self._settings, self.tally = cell, state, settings, Tally()
+        self._own = LaunchScript(cell, state, settings, self.tally)
+        self.script: Script = self._own
+        self._ticket: Ticket | None = None
+        self._steps, self._end_by = self._own.run(is_first=True), inf
 
     def advance(self) -> None:
-        next(self._script, None)
+        if monotonic() >= self._end_by:
+            return self._cell.finish(INTERRUPTED if self._settings.episodes else 0)
+        next(self._steps, None)
+        if self._ticket:
+            self._ticket.activity = self.script.activity
 
-    def set_status(self, status: Status) -> None:
-        self._status = status
-        self._started |= status.state.in_rollout  # It may be stopped again before the script looks.
+    def submit(self, goal: Goal) -> Ticket:
+        """A goal that is refused has its result at once. The simulator's own episode gives way to one."""
+        ticket, own = Ticket(goal), self._own
+        if refusal := self._find_refusal():
+            ticket.result = GoalResult(outcome="fault", reason=refusal)
+            return ticket
+        if own.referee:
+            own.conclude(own.referee, "cancelled", "a client has sent another task")
+        self._steps.close()
+        self._ticket, self.script = ticket, GoalScript(ticket, self._cell, self._state, self._settings, self.tally)
+        self._steps = self._serve(self.script)
+        return ticket
+
+    def shut_down(self) -> None:
+        """A goal that is under way gets its result first."""
+        self._end_by = monotonic() + (SHUTDOWN if self._ticket else 0.0)
+        if self._ticket:
+            self._ticket.cancel = self._ticket.cancel or "shutting down"
         self.advance()
 
-    def set_task(self, task: str) -> None:
-        if task_key(task) != self._task:
-            self._task, self._task_seconds = task_key(task), 0.0
+    def _serve(self, script: GoalScript) -> Waiting:
+        yield from script.run()
+        self._ticket, self.script = None, self._own
+        if self._end_by < inf:
+            self._end_by = monotonic() + LAST_WORD
+        if self._own.is_complete:
+            yield from self._own.sleep(LAST_WORD)
+        yield from self._own.run(is_first=False)
 
-    def _watch(self) -> Script:
-        while True:
-            yield from self._start(automatic=False)
-            yield from self._play(math.inf)
-
-    def _run(self) -> Script:
-        settings, automatic = self._settings, self._settings.autostart
-        while True:
-            yield from self._call(protocol.SIM_RESET)
-            _, verdict = yield from self._cell.ask(protocol.SIM_SUCCEEDED)
-            if settings.episodes and not self.played and verdict.startswith(protocol.NOT_JUDGED):
-                _log.error("error: %s", verdict)
-                return self._cell.finish(REFUSED)
-            yield from _sleep(protocol.PRE_ROLL + 0.05)  # So that the bag shows this layout alone.
-            if self.played and automatic and not self._cell.is_home(with_grippers=True):  # It had kept its grip.
-                automatic = yield from self._home()
-            yield from self._wait_for("moh_policy")
-            if settings.record and not self.played:
-                yield from self._wait_for("moh_recorder")
-            yield from self._start(automatic)
-            yield from self._play(TIME_LIMIT)
-            yield from self._call(protocol.STOP)
-            yield from self._until("waiting for the arm to rest", lambda: self._status.is_resting)
-            yield from self._call(protocol.SIM_FILM, patience=math.inf)
-            if self.played == settings.episodes:
-                _log.info("%d of %d episodes succeeded", self.successes, self.played)
-                return self._cell.finish(int(self.successes < self.played))
-            automatic = (yield from self._home()) and settings.autostart
-
-    def _home(self) -> Generator[None, None, bool]:
-        """Gives whether the arm got there. If a person has stopped it on the way, it stays until they start it."""
-        while True:
-            yield from self._call(protocol.HOME)
-            yield from _sleep(0.1)  # The status may come after the answer.
-            yield from self._until("homing", lambda: self._status.is_resting)
-            if self._status.state is not State.FAULT:
-                return self._status.state is State.STOPPED and self._cell.is_home(with_grippers=False)
-
-    def _start(self, automatic: bool) -> Script:
-        self._started = self._status.state.in_rollout
-        if automatic:
-            yield from self._call(protocol.START, done=lambda: self._started)
-        yield from self._until(f"waiting for {protocol.START}", lambda: self._started)
-
-    def _play(self, time_limit: float) -> Script:
-        """A fault fails the episode. `time_limit` is in seconds at full speed, since the task was last changed."""
-        self.seconds = self._task_seconds = 0.0
-        outcome = protocol.NOT_JUDGED
-        while not (ending := self._find_ending(outcome, time_limit)):
-            is_moving, since = self._status.state.in_rollout, monotonic()
-            self.activity = f"episode {self.played + 1}{'' if is_moving else ', stopped'}"
-            if is_moving and self._has_scene:
-                done, reason = yield from self._cell.ask(
-                    protocol.SIM_SUCCEEDED, lambda: not self._status.state.in_rollout
-                )
-                outcome = (
-                    "success" if done else protocol.NOT_JUDGED if reason.startswith(protocol.NOT_JUDGED) else "failure"
-                )
-            else:
-                yield
-            elapsed = is_moving * (monotonic() - since)
-            self.seconds += elapsed
-            self._task_seconds += elapsed * self._cell.read_speed()
-        self.outcome, self.ending = "failure" if self._status.state is State.FAULT else outcome, ending
-        self.played, self.successes = self.played + 1, self.successes + (self.outcome == "success")
-        self._cell.publish_outcome(self.outcome)
-        _log.info("episode %d, %s: %s after %.1f s: %s", self.played, self._task, self.outcome, self.seconds, ending)
-
-    def _find_ending(self, outcome: str, time_limit: float) -> str:
-        """Why the episode is over; empty while it goes on."""
-        state = self._status.state
-        if state is State.FAULT or not (state.in_rollout or self._has_scene):
-            return self._status.reason or state.value
-        return "the task is done" if outcome == "success" else "time is up" * (self._task_seconds >= time_limit)
-
-    def _call(self, service: str, done: Callable[[], bool] = lambda: False, patience: float = PATIENCE) -> Script:
-        """Ask until it agrees."""
-        began = monotonic()
-        while not done() and not (answer := (yield from self._cell.ask(service))).success:
-            self._note_wait(f"{service}: {answer.message}", monotonic() - began > patience)
-
-    def _wait_for(self, node: str) -> Script:
-        return self._until(f"waiting for {node}", lambda: self._cell.is_ready(node), node)
-
-    def _until(self, activity: str, condition: Callable[[], bool], needed: str = "moh_streamer") -> Script:
-        seen = monotonic()
-        while not condition():
-            seen = seen if self._settings.episodes and not self._cell.is_up(needed) else monotonic()
-            self._note_wait(activity, monotonic() - seen > PATIENCE)
-            yield
-
-    def _note_wait(self, activity: str, is_overdue: bool) -> None:
-        self.activity = activity
-        if is_overdue and self._settings.episodes:
-            _log.error("giving up after %g s: %s", PATIENCE, activity)
-            self._cell.finish(1)
-
-
-def _sleep(seconds: float) -> Script:
-    end = monotonic() + seconds
-    while monotonic() < end:
-        yield
+    def _find_refusal(self) -> str:
+        own = self._own
+        if self._ticket:
+            return self.script.activity if self._ticket.result else BUSY
+        if self._end_by < inf or own.is_complete:
+            return "the launch is ending"
+        if self._settings.episodes and (own.is_automatic or own.referee):
+            return f"the launch is running its own {self._settings.episodes} episodes"
+        if self._state.status.state.in_rollout and not own.has_scene:
+            return f"a rollout is under way; call {protocol.STOP} first"
+        return ""

@@ -20,8 +20,8 @@ from moh_ros.data.observation import Observation, Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.consensus import default_min_horizons
 from moh_ros.policy.deployment import Deployment
-from moh_ros.policy.runner import InferenceResult
-from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode
+from moh_ros.policy.runner import InferenceResult, PolicyRunner
+from moh_ros.ros.node import ERROR, LATCHED, LATEST, OK, WARN, Health, MohNode, take_all
 from moh_ros.ros.parameters import Parameters
 from moh_ros.ros.policy.geometry import PolicyGeometry
 from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, loss_advice
@@ -39,16 +39,16 @@ class PolicyNode(MohNode):
 
     def __init__(self, **options: Any) -> None:
         super().__init__("moh_policy", **options)
-        self._settings = Parameters(self, PolicySettings, self._on_parameters)
-        settings = self._settings.value
-        self._deployment = deployment = Deployment(settings.robot, settings.model)
-        settings.check(deployment)
+        parameters = Parameters(self, PolicySettings, self._on_parameters, can_unset=True)
+        self._deployment = deployment = Deployment(parameters.value.robot, parameters.value.model)
+        self._settings = settings = _complete(parameters.value, deployment)
         robot = deployment.robot
         self._observer = Observer(robot, deployment.cameras, history=deployment.history)
         self._sensors = SensorSubscriptions(self, robot, self._observer, self._infer_if_due)
 
         self._chunks = self.create_publisher(JointTrajectory, protocol.CHUNK, LATCHED)
         self._holds = self.create_publisher(DiagnosticStatus, protocol.HOLD, 10)
+        self._statuses, self._in_rollout = self.mailbox(DiagnosticStatus, protocol.STATUS, LATCHED), False
         self._telemetry = TelemetryPublisher(self)
         self._geometry = PolicyGeometry(self, robot, deployment.space)
         self._texts = {
@@ -59,11 +59,10 @@ class PolicyNode(MohNode):
         import_module("moh_ros.policy.policy")  # Before the collector starts, which would slow torch's import.
         gc.freeze()
         gc.enable()  # A node starts without, and an export leaves gigabytes of garbage.
-        self._runner = deployment.load(settings.backend, settings.precision)
-        self._policy = self._runner.policy
         self._worker = self.closing.enter_context(ThreadPoolExecutor(1))
-        self._job: Future[Any] = self._worker.submit(self._policy.predict, *deployment.blank_inputs(settings.task))
-        self._job.result()
+        self._job: Future[Any] = self._worker.submit(lambda: None)
+        self._runner = self._load(deployment, settings)
+        self._policy = self._runner.policy
         self._request: Request | None = None
         self._answered: tuple[str, int] | None = None
         self._request_first_seen = self._request_last_seen = self._last_hold = -math.inf
@@ -75,16 +74,19 @@ class PolicyNode(MohNode):
         self._texts[protocol.ROBOT_TOPIC].publish(String(data=robot.model_dump_json()))
         self._texts[protocol.TASK_TOPIC].publish(String(data=instruction(settings.task)))
         self._publish_info(settings)
-        if settings.consensus.min_horizons is None:
-            self._settings.set("consensus.min_horizons", default_min_horizons(self._policy.horizons))
+        parameters.show(settings)
+        self.add_periodic_check(lambda: parameters.show(self._settings))
         self._requests: Any = None
         self.create_steady_timer(0.05, self._check_sensors)
         self.get_logger().info(f"{settings.model} is ready on {self._policy.backend_name}")
+        # Later settings are not logged, since the operator of blind trials may see the log.
+        if not settings.consensus.ratio_has_effect(self._policy.horizons):
+            self.get_logger().info(self._fixed_length_notice(settings))
 
     def health(self) -> Health:
-        now, consensus = self._sensors.refresh(), self._settings.value.consensus
+        now, consensus = self._sensors.refresh(), self._settings.consensus
         values = {
-            "task": instruction(self._settings.value.task),
+            "task": instruction(self._settings.task),
             "backend": self._policy.backend_name,
             **self._latest,
             **{f"{name}_age_ms": 1e3 * age for name, age in self._observer.ages(now).items()},
@@ -100,16 +102,48 @@ class PolicyNode(MohNode):
             if arrivals.lost > TOLERATED_LOSS:
                 return Health(WARN, f"camera {name} loses {arrivals.lost:.0%} of its frames: {loss_advice()}", values)
         if not consensus.ratio_has_effect(self._policy.horizons):
-            return Health(OK, f"ready; {self._fixed_length_notice(self._settings.value)}", values)
+            return Health(OK, f"ready; {self._fixed_length_notice(self._settings)}", values)
         return Health(OK, "ready", values)
 
-    def _on_parameters(self, settings: PolicySettings) -> None:
-        settings.check(self._deployment)
-        task = instruction(settings.task)
-        if task != instruction(self._settings.value.task):
+    def _on_parameters(self, given: PolicySettings) -> None:
+        before = self._settings
+        self._settings = _complete(given, self._deployment) if given.model == before.model else self._swap_model(given)
+        if (task := instruction(given.task)) != instruction(before.task):
             self._texts[protocol.TASK_TOPIC].publish(String(data=task))
             self._hold("the task changed", is_fault=False)
-        self._publish_info(settings)
+        self._publish_info(self._settings)
+
+    def _load(self, deployment: Deployment, settings: PolicySettings) -> PolicyRunner:
+        """Also runs the model once, on the thread that will run it."""
+        self._job.result(deployment.robot.timeouts.policy)
+        runner = deployment.load(settings.backend, settings.precision)
+        self._worker.submit(runner.policy.predict, *deployment.blank_inputs(settings.task)).result()
+        return runner
+
+    def _swap_model(self, given: PolicySettings) -> PolicySettings:
+        """The node does nothing else meanwhile. The old model is let go only once the new one has run."""
+        for message, _ in take_all(self._statuses):
+            self._in_rollout = protocol.decode_status(message).state.in_rollout
+        if self._in_rollout and self.count_publishers(self._statuses.topic_name):
+            raise MohError(f"the model can change only between rollouts; call {protocol.STOP} first")
+        self._hold("the model changed", is_fault=False)  # For a rollout whose status is still on its way.
+        try:
+            deployment = Deployment(given.robot, given.model)
+            if deployment.robot != self._deployment.robot:
+                raise MohError(f"the robot file {given.robot} has changed since the launch")
+            settings = _complete(given, deployment)
+            runner = self._load(deployment, settings)
+        except Exception as error:  # Such as a GPU that has no room for both.
+            raise MohError(f"cannot load {given.model}, so the last model stays: {str(error) or repr(error)}") from None
+        if deployment.cameras.keys() - self._deployment.cameras.keys() and self._requests:
+            self.destroy_subscription(self._requests)  # Not ready until the new cameras have connected.
+            self._requests = None
+        self._deployment, self._runner, self._policy = deployment, runner, runner.policy
+        self._observer = Observer(deployment.robot, deployment.cameras, history=deployment.history)
+        self._sensors.feed(self._observer)
+        self._request, self._failure, self._latest, self._loaded = None, "", {}, time.monotonic()
+        gc.collect()
+        return settings
 
     def _publish_info(self, settings: PolicySettings) -> None:
         """Publishes the model and the consensus settings, latched for a recorder that starts later."""
@@ -122,8 +156,6 @@ class PolicyNode(MohNode):
             "consensus": settings.consensus.model_dump(),
         }
         self._texts[protocol.INFO_TOPIC].publish(String(data=json.dumps(info)))
-        if not settings.consensus.ratio_has_effect(self._policy.horizons):
-            self.get_logger().info(self._fixed_length_notice(settings))
 
     def _fixed_length_notice(self, settings: PolicySettings) -> str:
         steps = settings.consensus.max_steps(self._policy.horizons)
@@ -182,7 +214,7 @@ class PolicyNode(MohNode):
             self._hold(str(error))
             return
         self._answered, self._inference_start, self._failure = _request_id(request), now, ""
-        self._job = self._worker.submit(self._answer, request, observation, self._settings.value)
+        self._job = self._worker.submit(self._answer, request, observation, self._settings)
 
     def _answer(self, request: Request, observation: Observation, settings: PolicySettings) -> None:
         """Nobody reads the worker's result, so whatever it raises must stop the arm and show from here."""
@@ -219,6 +251,15 @@ class PolicyNode(MohNode):
             message.header, chunk.disagreement, threshold, chunk.gate_weights, self._latest | stamps
         )
         self._geometry.markers.publish_path(result, observation.joints)
+
+
+def _complete(given: PolicySettings, deployment: Deployment) -> PolicySettings:
+    """The settings in force: the model's own where none are given. Refuses those that it cannot meet."""
+    consensus = deployment.consensus.model_copy(update=given.consensus.model_dump(exclude_unset=True))
+    min_horizons = consensus.min_horizons or default_min_horizons(deployment.horizons)
+    settings = given.model_copy(update={"consensus": consensus.model_copy(update={"min_horizons": min_horizons})})
+    settings.check(deployment)
+    return settings
 
 
 def _request_id(request: Request) -> tuple[str, int]:

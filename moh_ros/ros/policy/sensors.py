@@ -72,11 +72,19 @@ class SensorSubscriptions:
     """Frames go to the observer as they come, and joint states at each frame and each `refresh`."""
 
     def __init__(self, node: MohNode, robot: Robot, observer: Observer, on_frame: Callable[[], None]) -> None:
-        self._observer, self._on_frame = observer, on_frame
+        self._node, self._observer, self._on_frame = node, observer, on_frame
         self._feed = JointFeed(node, robot, observer.joints)
+        self._subscribed: set[str] = set()
+        self.feed(observer)
+
+    def feed(self, observer: Observer) -> None:
+        """Feeds this observer from now on. It takes over the last one's joint states, and may have other cameras."""
+        observer.joints, self._observer = self._observer.joints, observer
         self.cameras = {name: TopicStatistics() for name in observer.cameras}
         for name, camera in observer.cameras.items():
-            AdaptiveQosSubscription(node, image_type(camera), camera.topic, partial(self._add_image, name))
+            if name not in self._subscribed:
+                self._subscribed.add(name)
+                AdaptiveQosSubscription(self._node, image_type(camera), camera.topic, partial(self._add_image, name))
 
     def refresh(self) -> float:
         """Returns the time, on the observer's clock."""
@@ -84,6 +92,7 @@ class SensorSubscriptions:
         return now
 
     def _add_image(self, camera: str, message: Any) -> None:
-        self._observer.add_image(camera, message, self.refresh())
-        self.cameras[camera].add(message)
-        self._on_frame()
+        if camera in self.cameras:
+            self._observer.add_image(camera, message, self.refresh())
+            self.cameras[camera].add(message)
+            self._on_frame()

@@ -11,7 +11,7 @@ class PolicySettings(Record):
     task: str = argument("task", live=True)
     consensus: Consensus = Consensus()
     robot: str = argument("robot")
-    model: str = argument("model")
+    model: str = argument("model", live=True)
     backend: str = argument("backend")
     precision: str = argument("precision")
 

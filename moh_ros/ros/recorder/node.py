@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import ParameterEvent
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import JointState
@@ -20,8 +20,10 @@ from moh_ros import protocol
 from moh_ros.control.robot import Robot, load_robot
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.commands import recorded_topic
+from moh_ros.data.labels import add_label
 from moh_ros.data.messages import typestore
 from moh_ros.errors import MohError
+from moh_ros.outcomes import VERDICTS
 from moh_ros.ros.adaptive_qos import AdaptiveQosSubscription
 from moh_ros.ros.arguments import LOST_RECORDING, REFUSED
 from moh_ros.ros.description_feed import DescriptionFeed
@@ -34,12 +36,13 @@ from moh_ros.ros.settings import RecorderSettings
 from moh_ros.tasks import instruction, require_task
 
 BRAKING = 3.0  # Seconds that an interrupted recorder waits for the rollout to end.
-OUTCOME_WAIT = 0.3  # Seconds that a bag stays open for the outcome, which may follow the rollout's end.
+OUTCOME_WAIT = 1.0  # Seconds that a bag stays open for the ending, which may follow the rollout's end.
 DISCOVERY = 5.0  # Seconds that it waits for a silent sensor, which the model may not need, before it is ready.
+ENDING = (protocol.RESULT, protocol.OUTCOME)
 
 
 def recorded_topics(robot: Robot) -> dict[str, type]:
-    """All but the latched ones and the outcome."""
+    """All but the latched ones and those of a rollout's ending."""
     return {
         **{camera.topic: image_type(camera) for camera in robot.cameras.values()},
         **dict.fromkeys((*robot.joint_states, protocol.COMMAND), JointState),
@@ -73,7 +76,10 @@ class RecorderNode(MohNode):
         self._deadline: float | None = None
         self._unheard = {protocol.TASK_TOPIC, protocol.INFO_TOPIC, protocol.STATUS}
         self._ready_by: float | None = None
-        self._is_ready = self._has_outcome = False
+        self._is_ready = False
+        self._awaited = set(ENDING)
+        self._last_bag: Path | None = None
+        self._closed = self.create_publisher(KeyValue, protocol.BAG, 10)
         self._close_by = math.inf
         self.closing.callback(self._end_rollout)
         typestore()  # Slow the first time, so not at the start of a bag.
@@ -139,14 +145,21 @@ class RecorderNode(MohNode):
                 self._close_by = min(self._close_by, time.monotonic() + OUTCOME_WAIT)
                 self._close_if_due()
 
-    def _on_outcome(self, data: bytes) -> None:
-        if self._rollout:  # One that comes between two bags is not the next one's.
-            self._add(protocol.OUTCOME, String, data)
-            self._has_outcome = True
+    def _on_ending(self, topic: str, data: bytes) -> None:
+        """A judgement that comes between two bags is the earlier one's label."""
+        if self._rollout:
+            self._add(topic, String, data)
+            self._awaited.discard(topic)
             self._close_if_due()
+        elif self._last_bag and (label := deserialize_message(data, String).data.strip().lower()) in VERDICTS:
+            try:
+                add_label(self._last_bag, label)
+                self.get_logger().info(f"{self._last_bag}: {label}")
+            except (MohError, OSError) as error:
+                self.get_logger().error(f"the label {label} is not stored: {error}")
 
     def _close_if_due(self) -> None:
-        if time.monotonic() > self._close_by or (self._has_outcome and self._close_by < math.inf):
+        if time.monotonic() > self._close_by or (not self._awaited and self._close_by < math.inf):
             self._end_rollout()
             self._require_folder()
 
@@ -168,7 +181,8 @@ class RecorderNode(MohNode):
         if silent:
             self.get_logger().warning(f"nothing comes on {silent}, so the bags will lack it")
         self._is_ready = True
-        self.create_subscription(String, protocol.OUTCOME, self._on_outcome, 10, raw=True)
+        for topic in ENDING:
+            self.create_subscription(String, topic, partial(self._on_ending, topic), 10, raw=True)
 
     def _silent_sensors(self) -> str:
         sensors = [*(camera.topic for camera in self._robot.cameras.values()), *self._robot.joint_states]
@@ -183,12 +197,16 @@ class RecorderNode(MohNode):
             self.finish()
 
     def _end_rollout(self) -> None:
-        self._rollout, self._has_outcome, self._close_by = "", False, math.inf
-        if self._recording.bag:
-            try:
+        rollout, bag = self._rollout, self._recording.bag
+        self._rollout, self._awaited, self._close_by = "", set(ENDING), math.inf
+        try:
+            if bag:
                 self._close()
-            except MohError as error:
-                self.get_logger().error(str(error))
+        except MohError as error:
+            self.get_logger().error(str(error))
+        if rollout:
+            self._last_bag = bag.path if bag and bag.path.exists() else None
+            self._closed.publish(KeyValue(key=rollout, value=str(self._last_bag or "")))
 
     def _start_demonstration(self) -> str:
         if self._recording.bag:

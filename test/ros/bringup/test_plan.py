@@ -63,11 +63,12 @@ def test_arguments_reach_their_nodes_in_their_types(planned):
         ("consensus.fixed_steps:=31", "30 steps"),
         ("episodes:=two", "integer"),
         ("episodes:=-1", "episodes"),
+        ("timeout:=-1", "timeout"),
         ("dry_run:=maybe", "boolean"),
         ("namespace:=left-arm", "no ROS name"),
         ("role:=gpu", "valid: all, policy, arm, teleop"),
         ("role:=teleop", "record:=DIR"),
-        ("robot:=REAL episodes:=1", "only for a simulated robot"),
+        ("robot:=REAL seed:=1", "only for a simulated robot"),
         ("task=pour_milk", "name:=value"),
     ],
 )
@@ -109,7 +110,7 @@ def test_a_file_chooses_the_robot_and_the_simulators_section_never_starts_hardwa
     nodes = with_file(text, "task:=pour_milk")
     assert list(nodes) == ["policy", "streamer", "episodes"]
     assert nodes["policy"]["robot"] == nodes["streamer"]["robot"]
-    assert "autostart" not in nodes["streamer"] and "episodes" not in nodes["episodes"]
+    assert "autostart" not in nodes["streamer"] and not nodes["episodes"]["autostart"]
     assert "sim" in with_file(text, "task:=pour_milk", "robot:=sim")
 
 

@@ -8,7 +8,9 @@ from moh_ros import protocol
 from moh_ros.control.messages import State, Status
 from moh_ros.data.bags.reader import read_text
 from moh_ros.resources import shipped
-from moh_ros.ros.episodes import loop
+from moh_ros.ros.episodes import launch_script
+from moh_ros.ros.episodes.client import GoalClient
+from moh_ros.ros.episodes.goals import Goal
 from moh_ros.ros.episodes.node import SERVICES, EpisodesNode
 from moh_ros.ros.graph import recorder_is_ready
 from moh_ros.ros.node import LATCHED
@@ -30,7 +32,7 @@ def calls(ros):
 
 
 def test_failed_episodes_end_with_status_one_and_a_stop_by_the_user_lasts(ros, bundle, monkeypatch):
-    monkeypatch.setattr(loop, "TIME_LIMIT", 1.5)
+    monkeypatch.setattr(launch_script, "TIME_LIMIT", 1.5)
     ros.add(PolicyNode, parameters={"model": bundle, "backend": "torch", "task": "pour_milk"})
     ros.add(SimNode, parameters={"task": "pour_milk"})
     episodes = ros.add(EpisodesNode, parameters={"task": "pour_milk", "episodes": 2})
@@ -43,6 +45,20 @@ def test_failed_episodes_end_with_status_one_and_a_stop_by_the_user_lasts(ros, b
     ros.until(episodes.finished.done)
     assert episodes.finished.result() == 1 and episodes.health().values["episodes"] == 2
     assert [ros.call(protocol.SIM_RESET).message for _ in range(2)] == ["2", "2"]
+
+
+def test_the_simulators_own_episode_gives_way_to_a_goal_and_stays_away(ros, bundle):
+    ros.add(PolicyNode, parameters={"model": bundle, "backend": "torch", "task": "pour_milk"})
+    ros.add(SimNode, parameters={"task": "pour_milk", "camera_rate": 10.0})
+    ros.add(EpisodesNode, parameters={"task": "pour_milk"})
+    ros.add(StreamerNode)
+    outcomes, client = ros.collect(String, protocol.OUTCOME), GoalClient(ros)
+    ros.says("moh_streamer", "running")
+    result = client.send(Goal(task="bread_in_bowl", timeout=0.5))
+    assert (result.outcome, result.bag) == ("timeout", "")
+    ros.says("moh_episodes", "waiting for moh/start")
+    assert [message.data for message in outcomes][-2:] == ["not judged", "failure"]
+    assert ros.call(protocol.SIM_SUCCEEDED).message == "bread_in_bowl is not done"
 
 
 def test_a_count_of_episodes_is_refused_for_a_task_that_cannot_be_judged(ros, caplog):

@@ -1,0 +1,2 @@
+project(moh_interfaces C CXX)
+generate_interfaces()
