@@ -12,7 +12,7 @@ from moh_ros.control.limits import Limits
 from moh_ros.control.messages import ActionChunk, GuardAction, GuardEvent
 from moh_ros.control.robot import Array, Robot
 from moh_ros.control.stream import PAUSED, CommandStream, StreamTiming
-from moh_ros.control.timeline import Timeline, ease, eased_timeline, first_timeline, splice
+from moh_ros.control.timeline import EASE_RATE_HZ, Timeline, ease, eased_timeline, first_timeline, splice
 from moh_ros.errors import MohError
 
 SETTLE = 0.25  # Seconds from the last moving command until the arm has come to rest too.
@@ -98,14 +98,14 @@ class CommandGenerator:
         goal = np.array([pose.get(*joint) for joint in zip(limits.names, position, strict=True)])
         if any(name in pose for name in np.array(limits.names)[~limits.grippers]):
             goal = np.where(is_gripping(limits, position, self.watchdog.positions), position, goal)
-        path = self.clear_path(ease(limits, position, goal, self._home_speed))
+        path = self.clear_path(ease(limits, position, goal, self._home_speed), EASE_RATE_HZ)
         if self.blocked:
             raise MohError(f"{self.blocked}; move the arm round it by another pose, or by hand")
         self.timeline = eased_timeline(limits, self.timing.period, path)
 
-    def clear_path(self, path: Array) -> Array:
+    def clear_path(self, path: Array, rate_hz: float) -> Array:
         """What the guard leaves of `path` (points, joints), which begins at the commands. This sets `blocked`."""
-        path, event = self.guard.clear_path(path) if self.guard else (path, None)
+        path, event = self.guard.clear_path(path, rate_hz) if self.guard else (path, None)
         self.blocked = event if event and event.action is GuardAction.ENDED else None
         self._note(event)
         return path
@@ -125,7 +125,7 @@ class CommandGenerator:
         spliced = splice(limits, actions, is_velocity, executed, position, velocity, self._lag, chunk.rate_hz)
         if spliced is None:
             return None
-        path = self.clear_path(spliced[1])
+        path = self.clear_path(spliced[1], chunk.rate_hz)
         if len(path) < 2:
             return None
         ahead = spliced[0][: len(path)]

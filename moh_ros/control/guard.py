@@ -20,6 +20,8 @@ from moh_ros.geometry.description import Description, load_description
 
 UNGUARDED = "To run without the collision guard, put `safety: {guard: false}` in the robot file"
 OVERSHOOT = 0.015  # Seconds at its last velocity by which an arm may pass the end of a stop.
+SWERVE = 0.02  # Seconds of its speed that a link keeps as further clearance: a fast arm strays further from its path.
+MAX_SWERVE = 0.03  # Metres.
 SLACK = 0.001  # Metres by which a pair that starts too close may come closer as it leaves.
 TOLERANCE = 0.0002  # Metres by which a point may miss the clearance.
 AHEAD = 0.2  # Seconds of motion for which the free room around a command is worked out.
@@ -48,6 +50,7 @@ class Guard:
         self._grippers = np.flatnonzero(limits.grippers).tolist()
         self._free = [(inf, -inf)] * len(limits.names)  # Bounds on each joint within which no pair is too close.
         self._longest_levers = model.levers.max(axis=0, initial=0.0)
+        self._swerves = SWERVE * model.levers.T * ~limits.grippers[:, None] * ~np.array(model.is_near_in_chain, bool)
         self._without_fingers = np.where(model.levers[:, limits.grippers].any(axis=1), 0, inf)
         lasting = self._find_lasting_contacts(robot.pose("home"))
         self.unguarded = sorted({model.names[pair] for pair in lasting})
@@ -69,19 +72,24 @@ class Guard:
         self._leaving |= close.keys()
         return self._event(GuardAction.LEAVING, min(close, key=close.__getitem__)) if close else None
 
-    def clear_path(self, path: Array) -> tuple[Array, GuardEvent | None]:
+    def clear_path(self, path: Array, rate_hz: float) -> tuple[Array, GuardEvent | None]:
         """`path` (points, joints) with the points that graze moved out, up to the first that does more than graze.
 
         The first point is where the commands are, and stays. The event says if the path was changed, and for what.
         """
         wanted = np.where(self._floor == self._nominal, 2 * self._floor, self._floor + SLACK)
         cleared, event, gradients = path.copy(), None, dict[int, Array]()
-        for index, pair in self._march(path[1:], wanted - TOLERANCE):
-            if (blocking := self._push_out(cleared[index + 1], wanted, gradients)) is not None:
+        steps = np.abs(path[1:] - path[:-1])
+        speeds = np.minimum(steps, np.vstack([steps[1:], steps[-1:]])) * rate_hz
+        extras = np.minimum(speeds @ self._swerves, MAX_SWERVE) * (wanted > 0)
+        for index, pair in self._march(path[1:], wanted + extras.max(axis=0) - TOLERANCE):
+            point = cleared[index + 1]
+            if (blocking := self._push_out(point, wanted, extras[index], gradients)) is not None:
                 cleared, event = cleared[: index + 1], self._event(GuardAction.ENDED, blocking)
                 break
-            event = event or self._event(GuardAction.MOVED, pair)
-        long = np.flatnonzero(np.abs(np.diff(cleared, axis=0)) @ self._longest_levers > LONG_STEP)
+            if event is None and (point != path[index + 1]).any():
+                event = self._event(GuardAction.MOVED, pair)
+        long = np.flatnonzero(steps[: len(cleared) - 1] @ self._longest_levers > LONG_STEP)
         if len(long) and (found := self._sweep(cleared[long[0] : long[-1] + 2], LONG_STEP / 2)):
             return cleared[: long[0] + max(found[0], 1)], self._event(GuardAction.ENDED, found[1])
         return cleared, event
@@ -155,7 +163,7 @@ class Guard:
         )
         return next(((ceil(places[index]), pair) for index, pair in self._march(samples, self._floor)), None)
 
-    def _push_out(self, point: Array, wanted: Array, gradients: dict[int, Array]) -> int | None:
+    def _push_out(self, point: Array, wanted: Array, extra: Array, gradients: dict[int, Array]) -> int | None:
         """Move `point` in place until each pair is as far apart as `wanted`. Returns the pair for which that fails.
 
         `gradients` keeps each pair's way out for the next points.
@@ -164,10 +172,11 @@ class Guard:
         lower = np.maximum(np.minimum(limits.lower, point), point - MAX_PUSH)
         upper = np.minimum(np.maximum(limits.upper, point), point + MAX_PUSH)
         for attempt in range(PUSHES):
-            if not (close := self._find_close(point, wanted - TOLERANCE)):
+            goal = wanted + extra if attempt < PUSHES // 2 else wanted
+            if not (close := self._find_close(point, goal - TOLERANCE)):
                 return None
-            depth, pair = max((wanted[pair] - distance, pair) for pair, distance in close.items())
-            if depth > self._max_graze + self._clearance:
+            depth, pair = max((goal[pair] - distance, pair) for pair, distance in close.items())
+            if wanted[pair] - close[pair] > self._max_graze + self._clearance:
                 break
             if pair not in gradients or attempt > 1:
                 gradients[pair] = self.model.gradient(pair, point) * ~limits.grippers
