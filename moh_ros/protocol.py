@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from moh_ros.control.messages import ActionChunk, Request, State, Status
+from moh_ros.control.messages import ActionChunk, GuardAction, GuardEvent, Request, State, Status
 from moh_ros.errors import MohError
 
 REQUEST = "moh/request"  # std_msgs/Header, streamer to policy. Best effort, depth 1.
@@ -32,6 +32,7 @@ THRESHOLD = "moh/threshold"  # std_msgs/Float64.
 GATE_WEIGHTS = "moh/gate_weights"  # std_msgs/Float64MultiArray, (H, horizons), labelled likewise.
 INFERENCE = "moh/inference"  # diagnostic_msgs/DiagnosticArray with the chunk's header: steps, threshold, times, stamps.
 MARKERS = "moh/markers"  # visualization_msgs/MarkerArray: the tools' predicted paths, and the obstacles.
+GUARD = "moh/guard"  # diagnostic_msgs/DiagnosticStatus, from the streamer each time that the collision guard acts.
 
 OUTCOME = "moh/outcome"  # std_msgs/String, at the end of an episode: success, failure or not judged.
 RESULT = "moh/result"  # std_msgs/String, just before that: an `Ending` as JSON.
@@ -134,6 +135,14 @@ def decode_status(message: Any) -> Status:
     values = {pair.key: pair.value for pair in message.values}
     braking, stops = values.get("braking") == "True", int(values.get("stops", 0))
     return Status(State(message.name), message.hardware_id, message.message, braking, stops)
+
+
+def encode_guard(event: GuardEvent, rollout: str) -> Any:
+    from diagnostic_msgs.msg import KeyValue
+
+    message = _diagnostic(event.action is not GuardAction.MOVED, event.action.value, str(event), rollout)
+    message.values = [KeyValue(key="link", value=event.link), KeyValue(key="other", value=event.other)]
+    return message
 
 
 def _diagnostic(level: int, name: str, text: str, rollout: str) -> Any:

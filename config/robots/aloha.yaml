@@ -65,3 +65,12 @@ poses:
 
 training: {rate_hz: 50}
 safety: {following_error: 0.3}
+
+# The arms face each other, 2 cm above the table, as in MuJoCo Menagerie's ALOHA 2. Measure yours.
+description:  # The fingers, which no group lists, count as open.
+  - {topic: follower_left/robot_description, prefix: left_, xyz: [-0.469, 0, 0.02], fixed: {left_left_finger: 0.057}}
+  - {topic: follower_right/robot_description, prefix: right_, xyz: [0.469, 0, 0.02], rpy: [0, 0, 3.14159265],
+     fixed: {right_left_finger: 0.057}}
+tool: [left_follower_left/ee_gripper_link, right_follower_right/ee_gripper_link]
+obstacles:
+  table: {plane: [0, 0, 1]}

@@ -19,3 +19,7 @@ groups:
     joints:
       right_gripper: null
       right_left_finger: {<<: *finger, model_name: right_gripper}
+description:
+  - {topic: follower_left/robot_description, prefix: left_, xyz: [-0.469, 0, 0.02], fixed: {left_gripper: 0}}
+  - {topic: follower_right/robot_description, prefix: right_, xyz: [0.469, 0, 0.02], rpy: [0, 0, 3.14159265],
+     fixed: {right_gripper: 0}}

@@ -40,3 +40,7 @@ poses:
          fr3_joint7: 0.785}
 
 timeouts: {joint_states: 0.3}  # The hand reports at 15 Hz.
+
+tool: fr3_hand_tcp
+obstacles:
+  table: {plane: [0, 0, 1], frame: fr3_link0}  # The arm is bolted straight onto it.

@@ -31,3 +31,8 @@ poses:
   home: {shoulder_pan: 0, shoulder_lift: 0, elbow_flex: 0, wrist_flex: 0, wrist_roll: 0}
 
 safety: {following_error: 0.4}  # Hobby servos trail their commands.
+
+description: {topic: follower/robot_description}
+tool: gripper_frame_link
+obstacles:
+  table: {plane: [0, 0, 1], xyz: [0, 0, -0.0024], frame: base_link}  # The underside of the base, which is clamped to it.

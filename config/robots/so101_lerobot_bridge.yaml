@@ -10,3 +10,4 @@ groups:
     output: gripper_command
     joints:
       gripper: {min: 0, max: 3.141, scale: 31.831, offset: 0}  # The bridge gives LeRobot's 0 to 100 as 0 to π.
+description: {topic: follower/robot_description, fixed: {gripper: 0}}  # That 0 to π is not the jaw's angle.

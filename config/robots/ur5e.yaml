@@ -23,3 +23,7 @@ groups:
 poses:
   home: {shoulder_pan_joint: 0, shoulder_lift_joint: -1.571, elbow_joint: 1.571, wrist_1_joint: -1.571,
          wrist_2_joint: -1.571, wrist_3_joint: 0}
+
+tool: tool0
+obstacles:
+  table: {plane: [0, 0, 1], frame: base_link}  # The arm is bolted straight onto it.

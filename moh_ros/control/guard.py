@@ -52,7 +52,7 @@ class Guard:
         self._longest_levers = model.levers.max(axis=0, initial=0.0)
         self._swerves = SWERVE * model.levers.T * ~limits.grippers[:, None] * ~np.array(model.is_near_in_chain, bool)
         self._without_fingers = np.where(model.levers[:, limits.grippers].any(axis=1), 0, inf)
-        lasting = self._find_lasting_contacts(robot.pose("home"))
+        lasting = self._find_lasting_contacts(robot.pose("home") if "home" in robot.poses else None)
         self.unguarded = sorted({model.names[pair] for pair in lasting})
         self._nominal = np.full(len(model.names), self._clearance / 2)
         self._nominal[lasting] = -inf

@@ -242,11 +242,10 @@ class Robot(Section):
         share = np.minimum(self.limit("max") - self.limit("min"), 1.0) / math.pi
         return REVOLUTE_DISTANCES[name] * np.where(is_prismatic, share, 1.0)
 
-    def pose(self, name: str) -> Array | None:
-        """(joints,) one of `poses`, with the joints that it leaves out at mid-range; None if there is no such pose."""
-        if name not in self.poses:
-            return None
-        return np.array([self.poses[name].get(key, (joint.min + joint.max) / 2) for key, joint in self.joints.items()])
+    def pose(self, name: str, others: Array | None = None) -> Array:
+        """(joints,) one of `poses`. The joints that it leaves out are at `others`, or else at mid-range."""
+        others = (self.limit("min") + self.limit("max")) / 2 if others is None else others
+        return np.array([self.poses[name].get(*joint) for joint in zip(self.joint_names, others, strict=True)])
 
     def columns(self, group: Group) -> slice:
         """Where a group's joints lie in a vector of all joints."""

@@ -104,8 +104,9 @@ class Description:
                 "Name this arm's own URDF under `description`"
             )
         fixed = {name: position for source in robot.description for name, position in source.fixed.items()}
-        for name in fixed.keys() - (free := [name for name in known if name not in names]):
-            raise MohError(f"description.fixed: {UnknownNameError('unlisted joint', name, free)}")
+        free = [name for name in known if name not in names or robot.grippers[names.index(name)]]
+        for name in fixed.keys() - free:
+            raise MohError(f"description.fixed: {UnknownNameError('gripper or unlisted joint', name, free)}")
         self.coupling, self.offset = np.zeros((self.model.nq, len(names))), np.zeros(self.model.nq)
         for row, name in enumerate(list(self.model.names)[1:]):
             gain, shift, seen = 1.0, 0.0, {name}
@@ -114,7 +115,7 @@ class Description:
                 if name in seen or name not in known:
                     raise MohError(f"{origin}: a joint mimics {name}, which does not move by itself")
                 seen.add(name)
-            if name in names:
+            if name in names and name not in fixed:
                 self.coupling[row, names.index(name)], self.offset[row] = gain, shift
             else:
                 self.held[name] = fixed.get(name, min(max(0.0, known[name].lower), known[name].upper))

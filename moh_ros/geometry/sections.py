@@ -20,8 +20,8 @@ class Placement(Section):
 class UrdfSource(Placement):
     """One URDF, from the file `urdf` or else from `topic`, and where its root stands.
 
-    `prefix` goes before the names of its joints and links. `fixed` gives the positions of joints that no group lists,
-    and `ignore` pairs of links that may touch, both by their prefixed names.
+    `prefix` goes before the names of its joints and links. `fixed` gives the positions of joints that no group lists
+    or of grippers in other units, and `ignore` pairs of links that may touch, both by their prefixed names.
     """
 
     topic: RosName = "robot_description"

@@ -38,9 +38,8 @@ def load_shapes(description: Description, obstacles: Mapping[str, Obstacle]) -> 
                 mesh.buildConvexHull(False, "Qt")
                 shape.geometry = mesh.convex
     except (ValueError, RuntimeError) as error:
-        raise MohError(
-            f"{origin}: a collision mesh cannot be used: {str(error).split('message:')[-1].strip()}"
-        ) from None
+        cause = str(error).split("message:")[-1].partition("Hint:")[0]
+        raise MohError(f"{origin}: a collision mesh cannot be used: {' '.join(cause.split())}") from None
     if not any(shape.parentJoint for shape in shapes.geometryObjects):
         raise MohError(f"{origin} has no <collision> on any link that moves")
     names = [model.frames[shape.parentFrame].name for shape in shapes.geometryObjects]

@@ -66,6 +66,7 @@ class EventCollector:
         self.outcomes: list[str] = []
         self.states: list[Interval] = []
         self.warnings: list[Interval] = []
+        self.guard_actions: list[Interval] = []
         self.changes: list[ParameterChange] = []
         self._open: dict[str, Interval] = {}
         self._values: dict[tuple[str, str], str] = {}
@@ -109,6 +110,10 @@ class EventCollector:
             if warns and node not in self._open:
                 self._open[node] = Interval(node, reason, now)
                 self.warnings.append(self._open[node])
+
+    def add_guard_action(self, entry: Entry, now: float) -> None:
+        action = entry.parse()
+        self.guard_actions.append(Interval(shorten(action.name, 40), shorten(action.message), now, now))
 
     def add_outcome(self, entry: Entry, _: float) -> None:
         self.outcomes.append(shorten(entry.parse().data, 40))

@@ -100,5 +100,6 @@ def _handlers(
     for topic in (protocol.COMMAND, *map(recorded_topic, robot.groups.values())):
         yield topic, partial(motion.add_command, topic)
     yield protocol.GATE_WEIGHTS, partial(chunks.add_array, "gate_weights", 2)
+    yield protocol.GUARD, events.add_guard_action
     yield "/diagnostics", events.add_diagnostics
     yield "/parameter_events", events.add_parameters

@@ -18,15 +18,21 @@ class DescriptionFeed:
         self._node, self._robot = node, robot
         self.published: dict[str, str] = {}
         self.revision = 0
-        self._urdf_topics = [source.topic for source in robot.description if source.urdf is None]
+        self.urdf_topics = [source.topic for source in robot.description if source.urdf is None]
         srdf_topics = [source.srdf_topic for source in robot.description if not (source.urdf or source.srdf)]
-        for topic in {*self._urdf_topics, *srdf_topics}:
+        for topic in {*self.urdf_topics, *srdf_topics}:
             node.create_subscription(String, topic, partial(self._on_text, topic), LATCHED)
 
     @property
     def silent(self) -> list[str]:
         """The full names of the topics whose URDF has not come."""
-        return [self._node.resolve_topic_name(topic) for topic in self._urdf_topics if topic not in self.published]
+        return [self._node.resolve_topic_name(topic) for topic in self.urdf_topics if topic not in self.published]
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether a URDF is missing although its topic has a publisher, or although another has come."""
+        silent = self.silent
+        return 0 < len(silent) < len(self.urdf_topics) or any(map(self._node.count_publishers, silent))
 
     def load(self) -> Description | None:
         """The description as of now; None while a topic is silent. Raises if it does not fit the robot file."""

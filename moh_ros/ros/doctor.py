@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,20 +16,15 @@ from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.deployment import Deployment
+from moh_ros.ros.description_feed import DescriptionFeed
+from moh_ros.ros.description_findings import examine_description
+from moh_ros.ros.finding import Finding
 from moh_ros.ros.graph import real_arm
 from moh_ros.ros.node import MohNode
 from moh_ros.ros.policy.sensors import TOLERATED_LOSS, SensorSubscriptions, TopicStatistics, image_type, loss_advice
 from moh_ros.ros.streamer.controller_check import make_check
 
 UNUSUAL = 4.0  # A normalised state beyond this is far from all training data, under either kind of statistics.
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["ok", "warning", "error"]
-    subject: str
-    text: str
-    fix: str = ""
 
 
 class Doctor(MohNode):
@@ -45,6 +39,7 @@ class Doctor(MohNode):
             self.create_subscription(JointState, topic, arrivals.add, qos_profile_sensor_data)
         self._checks = {name: make_check(self, self._robot, group) for name, group in self._robot.groups.items()}
         self.add_periodic_check(lambda: [check.poll() for check in self._checks.values()])
+        self._description = DescriptionFeed(self, self._robot)
         self._pictures: list[np.ndarray] = []
         self._listened = time.monotonic()
 
@@ -61,6 +56,7 @@ class Doctor(MohNode):
         for name, arrivals in self._inputs.cameras.items():
             yield from self._camera(name, arrivals)
         yield from self._joints()
+        yield from examine_description(self._robot, self._description, self._observer.joints.positions)
         yield from self._controllers()
         yield from self._state()
         yield self._backend(backend, precision)

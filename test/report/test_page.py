@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from plotly.graph_objects import Figure
 
+from moh_ros.control.messages import GuardAction, GuardEvent
 from moh_ros.data import messages
 from moh_ros.errors import MohError
 from moh_ros.report import downsampling, page
@@ -23,6 +24,18 @@ def test_a_rollout_is_summed_up(rollout, page_of):
         assert cut["y"][2 * column : 2 * column + 2] == [steps + 0.5] * 2
     for name in ("timeline", "gate", "ratios"):
         Figure(found.data[name])  # Refuses what Plotly does not know.
+
+
+def test_each_action_of_the_guard_is_listed(rollout, page_of):
+    for seconds, action in (2, GuardAction.MOVED), (2.5, GuardAction.MOVED), (3, GuardAction.ENDED):
+        fields = {"level": 0, "name": action.value, "hardware_id": "r", "values": []}
+        text = str(GuardEvent(action, "hand", "<table>"))
+        rollout.add(
+            "moh/guard", seconds, messages.build("diagnostic_msgs/msg/DiagnosticStatus", message=text, **fields)
+        )
+    rows = page_of(rollout.write()).tables["guard"][1:]
+    assert [(row[0], row[2]) for row in rows] == [("2.00 s", "moved"), ("2.50 s", "moved"), ("3.00 s", "ended")]
+    assert rows[2][3] == "the guard ended the path before hand meets <table>"
 
 
 def test_holds_warnings_and_changes_are_listed_once(rollout, page_of):

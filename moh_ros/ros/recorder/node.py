@@ -50,6 +50,7 @@ def recorded_topics(robot: Robot) -> dict[str, type]:
         protocol.REQUEST: Header,
         protocol.CHUNK: JointTrajectory,
         protocol.HOLD: DiagnosticStatus,
+        protocol.GUARD: DiagnosticStatus,
         protocol.EMERGENCY_STOP: Bool,
         protocol.DISAGREEMENT: Float64MultiArray,
         protocol.THRESHOLD: Float64,

@@ -23,6 +23,8 @@ class ControllerEndpoints:
     def __init__(self, node: MohNode, group: Group, controller: SimController, reject: Callable[[str], None]) -> None:
         self.controller, self._reject = controller, reject
         self.parameters = {"joints": controller.joints, "interpolate_from_desired_state": controller.from_desired}
+        if group.output == "forward_position":
+            self.parameters["interface_name"] = "position"
         self._forward, self._trajectories = (
             node.mailbox(message_type, _as(group, output).command_topic, LATEST)
             for output, message_type in (("forward_position", Float64MultiArray), ("joint_trajectory", JointTrajectory))

@@ -25,6 +25,7 @@ from moh_ros.ros.settings import StreamerSettings
 from moh_ros.ros.streamer.cadence import Cadence
 from moh_ros.ros.streamer.emergency_stop import EmergencyStop
 from moh_ros.ros.streamer.gripper_output import GripperAction
+from moh_ros.ros.streamer.guarding import Guarding
 from moh_ros.ros.streamer.outputs import CommandTopic, ForwardPosition, Interbotix, Output
 from moh_ros.ros.streamer.peers import Peers
 from moh_ros.ros.streamer.trajectory_output import Trajectory
@@ -60,6 +61,7 @@ class StreamerNode(MohNode):
         self._outputs = [OUTPUTS[group.output](self, follower, group, self._read_clock) for group in groups]
         self._command_topic = CommandTopic(self, robot, settings.dry_run)
         self._peers, self._emergency = Peers(self, robot), EmergencyStop(self)
+        self._guarding = Guarding(self, follower)
         self._autostart = settings.autostart
         self._ticked_at, self._repeat_at, self._exit_at, self._cycle_at = -inf, -inf, inf, 0.0
         self._asked: tuple[str, int] | None = None
@@ -100,6 +102,7 @@ class StreamerNode(MohNode):
         if request and ((request.rollout, request.serial) != self._asked or now >= self._repeat_at):
             self._asked, self._repeat_at = (request.rollout, request.serial), now + 0.75 * protocol.REPEAT
             self._requests.publish(protocol.encode_request(request, self.get_clock().now().to_msg()))
+        self._guarding.publish_events()
         # A reason that counts seconds changes with every tick, so a new reason alone waits for the supervision.
         if follower.state is not self._published.state or follower.braking != self._published.braking:
             self._publish_status()
@@ -115,7 +118,9 @@ class StreamerNode(MohNode):
                 self._cycle_at = now - arrival.age_ns / 1e9
         reasons = [output.listen(arrivals) for output in self._outputs]
         follower.motion.scaling = min([output.scaling for output in self._outputs], default=1.0)
-        fault = self._peers.conflict or self._peers.mismatch or self._joints.fault(now, timeout)
+        fault = (
+            self._peers.conflict or self._peers.mismatch or self._guarding.problem or self._joints.fault(now, timeout)
+        )
         if self.uses_sim_time and now - self._ticked_at > timeout:
             fault = "use_sim_time is set, but /clock does not advance"
             follower.fault(fault)
@@ -130,6 +135,7 @@ class StreamerNode(MohNode):
     def _inspect(self) -> None:
         """Look at the graph, which is too slow for each tick."""
         self._peers.inspect()
+        self._guarding.inspect()
         if self._peers.arm is not None and self._emergency.restore(self._peers.arm):
             self._latch("emergency stop, latched before this streamer started")
         if self._follower.state is State.EMERGENCY_STOP:
@@ -181,6 +187,7 @@ class StreamerNode(MohNode):
             raise MohError("the streamer is shutting down")
         self._inspect()
         begin()
+        self._guarding.warn_if_unguarded()
         if self._follower.motion.stream is None and not self.uses_sim_time:
             # Ticks at the edge of a forward controller's cycle would reach it now twice, and now not at all.
             period = self._follower.period
@@ -227,7 +234,7 @@ class StreamerNode(MohNode):
         follower = self._follower
         note = follower.reason or follower.motion.watchdog.input_fault
         if follower.state is State.RUNNING:
-            note = follower.warning or follower.slowdown
+            note = follower.reason or follower.warning or follower.slowdown
         elif not note and self._autostart:
             note = "autostart waits for the policy" + " and the recorder" * bool(self._settings.value.record)
         failed = follower.state in (State.FAULT, State.EMERGENCY_STOP)
@@ -241,6 +248,8 @@ class StreamerNode(MohNode):
             "controller_scaling": follower.motion.scaling,
             "chunks": follower.chunks,
             "faults": follower.faults,
+            "guard": self._guarding.state,
+            "guard_actions": self._guarding.actions,
             "latency_ms": follower.scheduler.latency * 1e3,
             "joint_states_age_ms": self._joints.age(monotonic()) * 1e3,
             "tick_jitter_p99_ms": self._cadence.jitter * 1e3,
