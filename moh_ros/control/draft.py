@@ -79,7 +79,7 @@ def draft_robot(found: FoundRobot, name: str) -> str:
 def _draft_groups(found: FoundRobot) -> dict[str, Any]:
     """Of the controllers of one joint, an active one goes first, and then one that takes trajectories."""
     known = read_joints(parse_xml(found.urdf, found.urdf_topic), found.urdf_topic)
-    groups, taken = {}, set[str]()
+    groups, taken = dict[str, Any](), set[str]()
     ranked = sorted(
         found.controllers,
         key=lambda one: (

@@ -64,10 +64,8 @@ class Judge:
         self.data.qpos = command[self.columns]
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_collision(self.model, self.data)
-        return {
-            tuple(self.model.body(body).name for body in pair)
-            for pair in self.model.geom_bodyid[self.data.contact.geom]
-        }
+        bodies = self.model.geom_bodyid[self.data.contact.geom]
+        return {tuple(self.model.body(body).name for body in pair) for pair in bodies}
 
 
 def storm(make_rig, robot, judge, ticks):

@@ -53,7 +53,7 @@ def test_joints_are_taken_by_name_and_a_continuous_one_turns_on(make_robot):
     description = load_description(make_robot(tool={"frame": "lower", "xyz": [0.5, 0, 0]}))
     joints, [tool] = np.array([np.pi / 2, 2.5 * np.pi]), description.tools
     assert description.pose(joints, tool)[:3, 3] == pytest.approx([0, 1, 0])
-    assert description.jacobian(joints, tool)[:3].T == pytest.approx(np.array([[0, -0.5, 0], [-1, 0, 0]]))
+    assert pytest.approx(np.array([[0, -0.5, 0], [-1, 0, 0]])) == description.jacobian(joints, tool)[:3].T
 
 
 @pytest.mark.parametrize(
