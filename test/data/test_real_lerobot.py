@@ -1,6 +1,6 @@
 """The whole loop with the real `lerobot`: bags, `moh dataset`, `lerobot-train`, and its checkpoint as a model.
 
-SmolVLA downloads 2 GB and computes for minutes, so it runs only with MOH_TEST_SMOLVLA=1.
+SmolVLA downloads the real SmolVLM2, so it runs only with MOH_TEST_SMOLVLA=1.
 """
 
 import os
@@ -23,7 +23,7 @@ ROBOT = load_robot("so101")
 SMALL = {
     "act": "chunk_size=12 n_action_steps=8 dim_model=32 dim_feedforward=32 pretrained_backbone_weights=null",
     "diffusion": "horizon=16 n_action_steps=8 down_dims=[16,32] num_inference_steps=5 pretrained_backbone_weights=null",
-    "smolvla": "chunk_size=12 n_action_steps=8 load_vlm_weights=true",
+    "smolvla": "chunk_size=8 n_action_steps=8 load_vlm_weights=true num_vlm_layers=4 resize_imgs_with_padding=[128,128]",
 }
 
 
