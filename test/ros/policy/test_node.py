@@ -1,6 +1,7 @@
 import json
 import threading
 import time
+from itertools import count
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from moh_ros.control.robot import load_robot
 from moh_ros.data.bags.reader import read_bag
 from moh_ros.data.joints import stamp_ns
 from moh_ros.data.observation import Observer
+from moh_ros.policy.deployment import BundleModel
 from moh_ros.policy.policy import Policy
 from moh_ros.ros.graph import listens
 from moh_ros.ros.node import LATCHED, LATEST
@@ -213,3 +215,31 @@ def test_a_live_run_and_its_bag_give_the_same_model_inputs(ros, asker, make_sens
         assert all(np.array_equal(replayed.images[name], images[name]) for name in robot.cameras)
         assert task == next(read_bag(bag, ["moh/task"])).parse().data
     assert len(live) == 5
+
+
+def test_a_model_that_looks_back_gets_the_frames_and_joints_of_an_earlier_step(ros, bundle, make_sensors, monkeypatch):
+    calls, describe, predict = [], BundleModel.__init__, Policy.predict
+
+    def look_back(model, folder):
+        describe(model, folder)
+        model.observation_steps = 3
+
+    def record(policy, images, state, prompt, noise=None, earlier=()):
+        calls.append([*earlier, (images, state)])
+        return predict(policy, images, state, prompt, noise)
+
+    def number(image):
+        """Each frame, and the joint states that follow it, carry its number."""
+        image.data[0] = image.data[2] = next(numbers) % 200
+        sensors.pose["joint1"] = (image.data[0] + 1) / 100
+
+    monkeypatch.setattr(BundleModel, "__init__", look_back)
+    monkeypatch.setattr(Policy, "predict", record)
+    asker, sensors, numbers = Asker(ros, bundle), make_sensors(), count()
+    sensors.spoil["scene"] = number
+    asker.ask()
+    ros.spin(0.5)
+    asker.ask()
+    frames, joints = np.transpose([(images["scene"][0, 0, 0], 100 * state[0]) for images, state in calls[-1]])
+    assert len(frames) == 3 and frames[0] < frames[2] and joints[0] < joints[1] < joints[2]
+    assert joints == pytest.approx(frames, abs=2)
