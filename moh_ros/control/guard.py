@@ -82,7 +82,7 @@ class Guard:
         steps = np.abs(path[1:] - path[:-1])
         speeds = np.minimum(steps, np.vstack([steps[1:], steps[-1:]])) * rate_hz
         extras = np.minimum(speeds @ self._swerves, MAX_SWERVE) * (wanted > 0)
-        for index, pair in self._march(path[1:], wanted + extras.max(axis=0) - TOLERANCE):
+        for index, pair in self._march(path[1:], wanted + extras - TOLERANCE):
             point = cleared[index + 1]
             if (blocking := self._push_out(point, wanted, extras[index], gradients)) is not None:
                 cleared, event = cleared[: index + 1], self._event(GuardAction.ENDED, blocking)

@@ -86,23 +86,29 @@ class CollisionModel:
         return min([(distance - least[pair]) / gains[pair] for pair, distance in close.items()], default=1.0)
 
     def march(self, points: np.ndarray, least: np.ndarray) -> Iterator[tuple[int, int]]:
-        """Each of `points` (points, joints) at which a pair is under its `least` (pairs,), in order, and that pair.
+        """Each of `points` (points, joints) at which a pair is under its `least`, in order, and that pair.
 
-        A pair skips as many points as its distance makes safe.
+        `least` is (pairs,) or (points, pairs). A pair skips as many points as its distance makes safe.
         """
+        by_point = np.broadcast_to(least, (len(points), len(self.names)))
+        least = by_point.max(axis=0)
         strides = (np.abs(points[1:] - points[:-1]) @ self.levers.T).max(axis=0, initial=1e-9)
         firsts = np.floor((self._lower_bounds(points[0]) - least) / strides) + 1
         due: dict[int, list[int]] = defaultdict(list)
-        for pair in (firsts < len(points)).nonzero()[0].tolist():
-            due[int(max(firsts[pair], 0))].append(pair)
+        pairs = (firsts < len(points)).nonzero()[0]
+        for pair, first in zip(pairs.tolist(), np.maximum(firsts[pairs], 0).astype(int).tolist(), strict=True):
+            due[first].append(pair)
         stride_of, least_of = strides.tolist(), least.tolist()
         while due and (index := min(due)) < len(points):
             self.place(points[index])
-            spares = [(self.distance(pair) - least_of[pair], pair) for pair in due.pop(index)]
-            for spare, pair in spares:
-                due[index + 1 + int(max(spare, 0) / stride_of[pair])].append(pair)
-            if (closest := min(spares))[0] < 0:
-                yield index, closest[1]
+            close = []
+            for pair in due.pop(index):
+                spare = (distance := self.distance(pair)) - least_of[pair]
+                due[index + 1 + (int(spare / stride_of[pair]) if spare > 0 else 0)].append(pair)
+                if spare < 0 and distance < by_point[index, pair]:
+                    close.append((distance, pair))
+            if close:
+                yield index, min(close)[1]
 
     def gradient(self, pair: int, joints: np.ndarray) -> np.ndarray:
         """(joints,) of a pair's distance. By central differences, which also hold where two faces lie flat together."""

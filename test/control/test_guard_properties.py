@@ -69,7 +69,7 @@ class Judge:
 
 
 def storm(make_rig, robot, judge, ticks):
-    """Noisy dashes for random poses, most of them in collision, at random latencies and speeds, with stops and ways home."""
+    """Noisy dashes for random poses, mostly in collision, at random latencies and speeds, with stops and homes."""
     random, lower, upper = np.random.default_rng(0), robot.limit("min"), robot.limit("max")
     goal = robot.pose("home")
 
