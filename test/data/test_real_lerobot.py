@@ -23,7 +23,8 @@ ROBOT = load_robot("so101")
 SMALL = {
     "act": "chunk_size=12 n_action_steps=8 dim_model=32 dim_feedforward=32 pretrained_backbone_weights=null",
     "diffusion": "horizon=16 n_action_steps=8 down_dims=[16,32] num_inference_steps=5 pretrained_backbone_weights=null",
-    "smolvla": "chunk_size=8 n_action_steps=8 load_vlm_weights=true num_vlm_layers=4 resize_imgs_with_padding=[128,128]",
+    "smolvla": "chunk_size=8 n_action_steps=8 load_vlm_weights=true num_vlm_layers=4 "
+    "resize_imgs_with_padding=[128,128]",
 }
 
 
