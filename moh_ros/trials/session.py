@@ -58,7 +58,7 @@ class TrialSession:
             self._settle(attempt)
         while progress.remaining:
             self._settle(self._attempt(progress.draw()))
-        self._send(Goal(run=False, settings=dict.fromkeys(POLICY_PARAMETERS)))  # As the launch had them.
+        self._send(Goal(run=False, settings=dict.fromkeys(("task", *POLICY_PARAMETERS))))  # As the launch had them.
 
     @property
     def _total(self) -> int:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from moh_ros.cli.options import Namespace, parse_namespace
 from moh_ros.errors import MohError
 from moh_ros.ros.arguments import ARGUMENTS
 
@@ -21,7 +22,7 @@ def command(
     model: Annotated[str, typer.Option(help=ARGUMENTS["model"][1])] = "demo",
     backend: Annotated[str, typer.Option(help=ARGUMENTS["backend"][1])] = "auto",
     precision: Annotated[str, typer.Option(help=ARGUMENTS["precision"][1])] = "bf16",
-    namespace: Annotated[str, typer.Option(help=ARGUMENTS["namespace"][1])] = "",
+    namespace: Namespace = "",
     seconds: Annotated[float, typer.Option(min=1, max=600, help="How long to listen.")] = 4.0,
     picture: Annotated[
         Path | None, typer.Option(help="A new PNG for what the model sees. [default: doctor-TIME.png]")
@@ -31,14 +32,13 @@ def command(
     """Check a live robot against its file and a model, without moving it. Status 1 means that it is not ready."""
     from moh_ros.backends.names import check_names
     from moh_ros.policy.deployment import Deployment
-    from moh_ros.ros.bringup.plan import read_arguments
     from moh_ros.ros.main import use_transport_profile
 
     picture = picture or Path(time.strftime("doctor-%Y%m%d-%H%M%S.png"))
     if picture.exists() or picture.suffix != ".png" or not picture.parent.is_dir():
         raise MohError(f"--picture {picture} should be a new .png file in a folder that exists")
     check_names(backend, precision)
-    namespace = read_arguments([f"namespace:={namespace}"]).get("namespace", "")
+    namespace = parse_namespace(namespace)
     deployment = Deployment(robot, model)
 
     import rclpy

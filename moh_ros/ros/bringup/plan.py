@@ -66,6 +66,8 @@ def plan(words: Iterable[str]) -> list[Process]:
             parameters["autostart"] = False  # moh_episodes starts each one once its table is laid.
         elif node == "moh_episodes" and not robot.simulated:  # Only the streamer's section may start hardware.
             parameters["autostart"] = (from_file["moh_streamer"] | explicit).get("autostart", False)
+        elif node == "moh_episodes":
+            parameters.setdefault("autostart", True)
         settings = parse(SETTINGS[node], parameters, node)
         if isinstance(settings, PolicySettings):
             settings.check(Deployment(settings.robot, settings.model))

@@ -7,7 +7,7 @@ costs one repeat, and a client that is killed or cut off cancels its task by fal
 from collections.abc import Callable
 from dataclasses import dataclass
 from secrets import token_hex
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
@@ -19,7 +19,7 @@ REPEAT = 0.1  # Seconds between a client's requests.
 LEASE = 2.0  # Seconds without one, after which its task is cancelled.
 BUSY = "another client's task is under way"
 
-PolicyValue = str | int | float | bool | None
+PolicyValue = str | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | bool | None  # As a ROS parameter can be.
 
 
 class Goal(Record):

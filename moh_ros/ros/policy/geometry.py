@@ -10,10 +10,15 @@ from moh_ros.ros.policy.markers import MarkerPublisher
 
 class PolicyGeometry:
     def __init__(self, node: MohNode, robot: Robot, space: RobotSpace) -> None:
-        self._space, self._feed, self.markers = space, DescriptionFeed(node, robot), MarkerPublisher(node, robot, space)
+        self._feed, self.markers = DescriptionFeed(node, robot), MarkerPublisher(node, robot, space)
+        self.set_space(space)
+        node.add_periodic_check(self._load)
+
+    def set_space(self, space: RobotSpace) -> None:
+        """Each model has its own."""
+        self._space = self.markers.space = space
         self._revision, self._error = -1, ""
         self._load()
-        node.add_periodic_check(self._load)
 
     @property
     def fault(self) -> str:

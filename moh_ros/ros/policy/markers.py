@@ -24,7 +24,7 @@ class MarkerPublisher:
     """Markers have no stamp, so that they need no transform of a certain time."""
 
     def __init__(self, node: MohNode, robot: Robot, space: RobotSpace) -> None:
-        self._robot, self._space = robot, space
+        self._robot, self.space = robot, space
         self._publisher = node.create_publisher(MarkerArray, protocol.MARKERS, 10)
         self._description: Description | None = None
         self._obstacles: list[Marker] = []
@@ -41,7 +41,7 @@ class MarkerPublisher:
         """A line and a dot for each step: the agreed ones from the observed pose on, then the rejected ones."""
         if not (self._description and self._description.tools and self._publisher.get_subscription_count()):
             return
-        path, agreed = tool_path(self._description, self._space, result.chunk.actions, measured), len(result.targets)
+        path, agreed = tool_path(self._description, self.space, result.chunk.actions, measured), len(result.targets)
         markers = []
         for tool, positions in enumerate(path.swapaxes(0, 1).tolist()):
             points = [Point(x=x, y=y, z=z) for x, y, z in positions]

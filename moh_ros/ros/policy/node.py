@@ -141,6 +141,7 @@ class PolicyNode(MohNode):
         self._deployment, self._runner, self._policy = deployment, runner, runner.policy
         self._observer = Observer(deployment.robot, deployment.cameras, history=deployment.history)
         self._sensors.feed(self._observer)
+        self._geometry.set_space(deployment.space)
         self._request, self._failure, self._latest, self._loaded = None, "", {}, time.monotonic()
         gc.collect()
         return settings

@@ -72,7 +72,8 @@ def test_a_cartesian_model_waits_for_the_urdf_and_says_what_ends_a_chunk(ros, bu
     save_bundle(tmp_path / "model", Manifest(**dict(source.manifest) | fields), source.model.state_dict().items())
     (tmp_path / "arm.yaml").write_text(json.dumps(SIM.model_dump(mode="json", exclude={"description"})))
     sensors, holds = make_sensors(), ros.collect(DiagnosticStatus, protocol.HOLD)
-    chunks = start(ros, model=str(tmp_path / "model"), robot=str(tmp_path / "arm.yaml"))
+    chunks = start(ros, model=bundle, robot=str(tmp_path / "arm.yaml"))
+    assert ros.set("moh_policy", "model", str(tmp_path / "model")).successful
     ros.says("moh_policy", "none has come on robot_description")
     urdf = ros.probe.create_publisher(String, "robot_description", LATCHED)
     urdf.publish(String(data=read_text(SIM.description[0].urdf)))

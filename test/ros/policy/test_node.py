@@ -1,4 +1,5 @@
 import json
+import shutil
 import threading
 import time
 from itertools import count
@@ -8,6 +9,7 @@ import pytest
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import Image
 from std_msgs.msg import Float64, Float64MultiArray, Header, String
 from trajectory_msgs.msg import JointTrajectory
 
@@ -29,9 +31,9 @@ from moh_ros.ros.recorder.node import RecorderNode
 class Asker:
     """The streamer's side of the protocol, and the policy node that it asks."""
 
-    def __init__(self, ros, bundle):
+    def __init__(self, ros, bundle, **parameters):
         self.ros, self.serial = ros, 0
-        ros.add(PolicyNode, parameters={"model": bundle, "backend": "torch", "task": "pour_milk"})
+        ros.add(PolicyNode, parameters={"model": bundle, "backend": "torch", "task": "pour_milk"} | parameters)
         self.chunks = ros.collect(JointTrajectory, protocol.CHUNK)
         self.holds = ros.collect(DiagnosticStatus, protocol.HOLD)
         requests = ros.probe.create_publisher(Header, protocol.REQUEST, LATEST)
@@ -103,6 +105,19 @@ def test_parameters_take_effect_from_the_next_chunk_or_are_refused(ros, asker, m
 
     assert ros.set("/moh_policy", "task", "bread_in_bowl").successful
     assert not asker.held("the task changed").is_fault
+
+
+def test_a_new_model_gets_its_own_cameras(ros, bundle, make_sensors, tmp_path):
+    other, robot = shutil.copytree(bundle, tmp_path / "other"), tmp_path / "arm.yaml"
+    manifest = json.loads((other / "manifest.json").read_text())
+    (other / "manifest.json").write_text(json.dumps(manifest | {"cameras": ["scene", "overhead"]}))
+    robot.write_text(json.dumps({"base": "sim", "cameras": {"overhead": {"topic": "overhead"}}}))
+    sensors, asker = make_sensors(), Asker(ros, bundle, robot=str(robot))
+    asker.ask()
+    assert ros.set("moh_policy", "model", str(other)).successful
+    ros.says("moh_policy", "camera overhead has never been received")
+    sensors.cameras["wrist"] = sensors.node.create_publisher(Image, "overhead", 1)
+    assert len(asker.ask().values)
 
 
 def test_a_camera_that_fails_holds_the_arm_by_name(ros, asker, make_sensors):
