@@ -29,6 +29,7 @@ class Storm:
         self.low = self.high = self.rig.home
         self.answered, self.quiet = [], 0
         self.submit, self.executor.submit = self.executor.submit, self.note
+        self.clear_path, self.executor.motion.clear_path = self.executor.motion.clear_path, self.note_moved
         self.braking = (2 * self.limits.velocity / self.limits.acceleration).max() + 0.1
 
     def policy(self, rig, request):
@@ -47,6 +48,13 @@ class Storm:
         if taken:
             self.widen(steps.values)
         self.answered = [*self.answered[-5:], steps]
+
+    def note_moved(self, path, rate_hz):
+        """A step that the guard has moved out counts as agreed."""
+        cleared = self.clear_path(path, rate_hz)
+        if (moved := (cleared != path[: len(cleared)]).any(axis=1)).any():
+            self.widen(cleared[moved])
+        return cleared
 
     def widen(self, values):
         self.low, self.high = np.minimum(self.low, values.min(axis=0)), np.maximum(self.high, values.max(axis=0))
