@@ -14,6 +14,8 @@ from moh_ros.outcomes import VERDICTS, Trial
 from moh_ros.tasks import instruction
 from moh_ros.trials.plan import TrialCondition
 
+MAX_LEAD = 2  # Trials by which a condition may be ahead of its share, so that all meet the same drift of the scene.
+
 _log = logging.getLogger(__name__)
 
 
@@ -34,6 +36,7 @@ class TrialProgress:
                 self.add(bag)
             except MohError as error:
                 _log.warning("Left out %s: %s", bag, error)
+        self._due = self.remaining  # In this sitting.
 
     def add(self, bag: Path) -> Attempt | None:
         """Reads a bag, anew if it has been labelled. Gives None for one that is of no trial, or has lost its end."""
@@ -62,8 +65,11 @@ class TrialProgress:
         return not (result.label or is_judged)
 
     def draw(self) -> Trial:
-        """The next trial. Every order of the remaining ones is as likely, and none is stored where it could be seen."""
-        [name] = random.SystemRandom().choices(list(self.remaining), list(self.remaining.values()))
+        """The next trial, at random. No order is stored where it could be seen."""
+        left, due = self.remaining, self._due
+        least_done = min(1 - left[name] / due[name] for name in left)
+        names = [name for name in left if due[name] - left[name] - least_done * due[name] < MAX_LEAD - 1e-9]
+        [name] = random.SystemRandom().choices(names, [left[name] for name in names])
         return Trial(condition=name, number=max(self.attempts, default=0) + 1, timeout=self._plan[name].timeout)
 
     def check_unchanged(self, name: str, policy: Mapping[str, Any]) -> None:

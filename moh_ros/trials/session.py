@@ -29,6 +29,8 @@ def run_trials(plan: Mapping[str, TrialCondition], client: GoalSender) -> Path:
     if not client.launch.record:
         raise MohError("the launch records nothing; start it with record:=DIR")
     folder = Path(client.launch.record)
+    if not folder.is_dir():  # In a launch that has just begun, this waits for the recorder to make it.
+        client.send(Goal(run=False))
     if not folder.is_dir():
         raise MohError(f"the launch records in {folder}, which is not here; run this on the recorder's computer")
     lock = os.open(folder, os.O_RDONLY)

@@ -1,5 +1,6 @@
 import shutil
 from collections import Counter
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from moh_ros.data.labels import add_label
 from moh_ros.errors import MohError
 from moh_ros.outcomes import Ending
 from moh_ros.trials.plan import read_plan
-from moh_ros.trials.progress import TrialProgress
+from moh_ros.trials.progress import Attempt, TrialProgress
 
 PLAN = """task: pour_milk
 timeout: 20
@@ -82,6 +83,19 @@ def test_other_ways_to_write_it_mean_the_same(read, changes):
 def test_a_mistake_is_named(read, old, new, message):
     with pytest.raises(MohError, match=message):
         read(PLAN.replace(old, new))
+
+
+def test_the_order_is_random_and_no_condition_gets_far_ahead(read, tmp_path):
+    plan, orders = read(PLAN.replace("trials: 3", "trials: 10")), set()
+    for _ in range(20):
+        progress, signs = TrialProgress(plan, tmp_path / "runs", simulated=False), []
+        while progress.remaining:
+            trial = progress.draw()
+            progress.attempts[trial.number] = Attempt(trial, None, None)
+            signs.append(1 if trial.condition == "no" else -1)
+        assert max(map(abs, accumulate(signs))) <= 2 and (len(signs), sum(signs)) == (20, 0)
+        orders.add(tuple(signs))
+    assert len(orders) > 15
 
 
 def test_the_bags_tell_what_is_left_of_a_plan_that_has_changed(read, tmp_path):

@@ -91,6 +91,8 @@ class GoalScript(Script):
         yield from self.sleep(protocol.PRE_ROLL + 0.05)  # So that the bag shows nothing from before.
         if lays_table and not state.is_home:  # The gripper had kept its grip.
             yield from self._go_home()
+        if self.settings.record:
+            yield from self.wait_for("moh_recorder")
         if not goal.run:
             self.check()
             return Ending(outcome="finished")
@@ -132,8 +134,6 @@ class GoalScript(Script):
     def _start(self) -> Waiting:
         state = self.state
         yield from self.wait_for("moh_policy")
-        if self.settings.record:
-            yield from self.wait_for("moh_recorder")
         self.check()
         self._rollout, self._may_move, self._task, state.has_started = None, True, state.task, False
         yield from self.call(protocol.START, lambda: state.has_started)
