@@ -9,7 +9,7 @@ from moh_ros.outcomes import STOPPED, Ending, Outcome
 from moh_ros.ros.episodes.cell import ANSWER_TIME, Cell, CellState
 from moh_ros.ros.episodes.goals import GoalResult, Ticket
 from moh_ros.ros.episodes.referee import LOST_STREAMER, Referee
-from moh_ros.ros.episodes.script import Script, Tally, Waiting, after
+from moh_ros.ros.episodes.script import PATIENCE, Script, Tally, Waiting, after
 from moh_ros.ros.settings import EpisodeSettings
 from moh_ros.tasks import instruction
 
@@ -77,8 +77,8 @@ class GoalScript(Script):
     def _perform(self) -> Generator[None, None, Ending]:
         goal, state = self._ticket.goal, self.state
         yield from self.until("waiting for moh_streamer", lambda: state.has_status)
-        if self.has_scene:  # Its own episode may be under way.
-            yield from self.stop()
+        if self.has_scene:  # Its own episode may be under way, or the launch only just have begun.
+            yield from self.stop(patience=PATIENCE)
         self._rollout = state.status.rollout
         yield from self.wait_for_rest("waiting for the arm to rest", self._rollout)
         if goal.task or goal.settings:

@@ -98,9 +98,9 @@ class Script(ABC):
         _log.info("episode %d, %s: %s after %.1f s: %s", tally.played, task, verdict or outcome, seconds, reason)
         return ending
 
-    def stop(self, is_stopped: Callable[[], bool] = lambda: False) -> Waiting:
+    def stop(self, is_stopped: Callable[[], bool] = lambda: False, patience: float = 0.0) -> Waiting:
         rollout, self.activity = self.state.status.rollout, "stopping"
-        yield from self.call(protocol.STOP, is_stopped)
+        yield from self.call(protocol.STOP, is_stopped, patience)
         yield from self.wait_for_rest("waiting for the arm to rest", rollout)
         if self.has_scene:
             yield from self.call(protocol.SIM_FILM, patience=inf)
