@@ -24,13 +24,14 @@ class Trial(Record):
 
 
 class Ending(Record):
-    """`finished` is a policy that has come to rest, with nobody there to judge. `seconds` is how long the task ran."""
+    """`finished` is a policy that has come to rest, with nobody there to judge. `seconds` leaves out takeovers."""
 
     model_config = ConfigDict(extra="ignore")
 
     outcome: Outcome
     reason: str = ""
     seconds: float = 0.0
+    takeovers: int = 0
     rollout: str = ""
     trial: Trial | None = None
 
@@ -41,4 +42,5 @@ class Ending(Record):
 
     @property
     def summary(self) -> str:
-        return f"{self.outcome} after {self.seconds:.1f} s: {self.reason}"
+        helped = f" and {self.takeovers} takeover{'s' * (self.takeovers > 1)}" if self.takeovers else ""
+        return f"{self.outcome} after {self.seconds:.1f} s{helped}: {self.reason}"

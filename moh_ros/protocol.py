@@ -23,6 +23,8 @@ STATUS = "moh/status"  # diagnostic_msgs/DiagnosticStatus, from the streamer at 
 COMMAND = "moh/command"  # sensor_msgs/JointState, from the streamer: the command in force, up to 100 times a second.
 EMERGENCY_STOP = "moh/emergency_stop"  # std_msgs/Bool, of any QoS; also a std_srvs/Trigger service.
 START, STOP, HOME, RESET = "moh/start", "moh/stop", "moh/home", "moh/reset"  # std_srvs/Trigger.
+TAKE_OVER, HAND_BACK = "moh/take_over", "moh/hand_back"  # std_srvs/Trigger.
+TAKEOVER = "moh/takeover"  # std_msgs/Bool, from a button: a change to true takes over, and one to false hands back.
 ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC = "moh/robot", "moh/task", "moh/info"
 URDF_TOPIC = "moh/urdf"  # std_msgs/String, only in bags: a JSON list, with the text of each URDF of the description.
 
@@ -40,12 +42,14 @@ GOAL, GOAL_REPLY = "moh/goal", "moh/goal_reply"  # std_msgs/String: a `GoalReque
 RUN_TASK = "moh/run_task"  # moh_interfaces/action/RunTask.
 BAG = "moh/bag"  # diagnostic_msgs/KeyValue, from the recorder: a rollout, and the path of its bag once that is closed.
 PUSH = "moh_sim/push"  # std_msgs/Float64MultiArray: offsets that the simulated arm adds to its commands.
+SIM_SNAPSHOT = "moh_sim/snapshot"  # std_msgs/Float64MultiArray: `World.snapshot`, with each frame.
 SIM_RESET, SIM_SUCCEEDED, SIM_FILM = "moh_sim/reset", "moh_sim/succeeded", "moh_sim/end_film"  # std_srvs/Trigger.
 RECORD_START, RECORD_STOP, RECORD_DISCARD = "moh/record/start", "moh/record/stop", "moh/record/discard"
 
 REPEAT = 0.01  # Seconds between the repeats of an open request.
 FORMAT = 1  # Of a bag, as moh/info and its metadata give it.
-SENT = "sent"  # The `frame_id` on moh/command, except in a dry run.
+LIVE = SENT, LED = "sent", "leader"  # The `frame_id` on moh/command: `LED` while it follows a person's leader.
+DRY_RUN = "dry_run"  # In their place, if nothing is sent.
 NOT_JUDGED = "not judged"  # On moh/outcome, besides success and failure.
 PRE_ROLL = 0.25  # Seconds before its start that a bag holds: the first chunk's inputs, and what overtook the status.
 

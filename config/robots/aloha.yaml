@@ -5,7 +5,9 @@
 version: 1
 name: aloha
 joint_states: [follower_left/joint_states, follower_right/joint_states]
-joint_prefixes: {follower_left: left_, follower_right: right_}  # Both drivers say "waist".
+leader: {joint_states: [leader_left/joint_states, leader_right/joint_states], converge: true}
+# All drivers say "waist".
+joint_prefixes: {follower_left: left_, follower_right: right_, leader_left: left_, leader_right: right_}
 
 cameras:  # Older RealSense drivers name a D405's topic image_rect_raw.
   cam_high: {topic: cam_high/camera/color/image_raw}
@@ -29,8 +31,9 @@ groups:
     gripper: true
     joints:
       # The servo's angle, from shut to open as in ALOHA's constants.py. Models see 0 to 1.
+      # A leader's goes from -0.0552 to 0.8298.
       left_gripper: &gripper {min: 0.6197, max: 1.6214, velocity: 4, acceleration: 60, jerk: 6000, type: revolute,
-                              scale: 0.9983, offset: -0.61865}
+                              scale: 0.9983, offset: -0.61865, leader: {scale: 1.13186, offset: 0.68218}}
   right_arm:
     controller: follower_right
     output: interbotix_group

@@ -5,6 +5,7 @@
 version: 1
 name: so101
 joint_states: [follower/joint_states]
+leader: {joint_states: [leader/joint_states], converge: true}  # It has the follower's names and units.
 
 cameras:
   front: {topic: static_camera/image_raw}

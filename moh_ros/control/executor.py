@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from moh_ros.control.generator import CommandGenerator, SetpointReader
+from moh_ros.control.leader import Leader
 from moh_ros.control.messages import ActionChunk, Request, State, Status
 from moh_ros.control.robot import Array, Robot
 from moh_ros.control.scheduler import InferenceScheduler
@@ -27,6 +28,7 @@ class ChunkFollower:
     def __init__(self, robot: Robot, dry_run: bool = False, read_setpoints: SetpointReader | None = None) -> None:
         self.robot, self.period = robot, 1 / robot.control_rate_hz
         self.motion, self.scheduler = CommandGenerator(robot, dry_run, read_setpoints), InferenceScheduler(self.period)
+        self.leader = Leader(robot)  # For the owner to keep up to date.
         self.state, self.reason, self.warning, self.rollout = State.STOPPED, "", "", ""
         self.chunks = self.faults = self._stops = 0
         self._dry_run, self._pose = dry_run, ""
@@ -59,8 +61,32 @@ class ChunkFollower:
         self._enter(State.HOMING, f"moving to {pose}")
         self._pose = pose
 
+    def take_over(self) -> None:
+        """Brake, and then follow the leader; or raise why not. Whatever moved the arm has ended either way."""
+        if self.state.is_led:
+            return
+        if self.state.in_rollout:
+            self._enter(State.TAKEOVER, "")
+            self._awaits_policy = False
+        elif self.state is State.HOMING:
+            self.stop()
+        if lost := self._find_leader_fault(self.robot.timeouts.leader):
+            self.fault(lost)
+            raise MohError(lost)
+        if not self.state.in_rollout:
+            self._check_ready()
+            self._stops += 1  # So that no script goes on to its next motion.
+            self._enter(State.TELEOP, "")
+
+    def hand_back(self) -> None:
+        """Brake, and then ask the policy from rest. Outside a rollout, this is a stop."""
+        if self.state is State.TAKEOVER:
+            self._enter(State.WAITING, "handed back")
+        elif self.state is State.TELEOP:
+            self.stop()
+
     def stop(self, reason: str = "") -> None:
-        """End a rollout or a home move. A fault keeps its reason, and an emergency stop its latch."""
+        """End a rollout, a home move or teleoperation. A fault keeps its reason, and an emergency stop its latch."""
         self._stops += 1
         if self.state not in (State.FAULT, State.EMERGENCY_STOP):
             self._enter(State.STOPPED, reason)
@@ -86,12 +112,12 @@ class ChunkFollower:
         """The policy is alive but cannot observe."""
         if rollout == self.rollout and self.state is State.WAITING and self._awaits_policy:
             self.reason, self._deadline = reason, now + self.robot.timeouts.policy
-        elif rollout == self.rollout and self.state.in_rollout:
+        elif rollout == self.rollout and self.state.is_policy:
             self.fault(reason)
 
     def discard(self, rollout: str, reason: str) -> None:
         """The task has changed: brake, and ask again from rest. This is no fault."""
-        if rollout == self.rollout and self.state.in_rollout:
+        if rollout == self.rollout and self.state.is_policy:
             self._enter(State.WAITING, reason)
 
     def interrupt(self, reason: str, sent: float = inf) -> None:
@@ -114,7 +140,7 @@ class ChunkFollower:
 
     @property
     def braking(self) -> bool:
-        return self.motion.timeline is None and not self.motion.at_rest
+        return self.motion.source is None and not self.motion.at_rest
 
     @property
     def slowdown(self) -> str:
@@ -160,17 +186,19 @@ class ChunkFollower:
             self._pause(
                 f"the {'command stream was' if delay == gap else 'joint states were'} {delay * 1e3:.0f} ms late"
             )
+        if self.state.is_led:
+            self._watch_leader()
         if self.state.is_active and (reason := self._find_fault(now) if self._has_begun else self._begin(now)):
             self.fault(reason)
         command, reason = motion.advance(now, periods)
         if reason and self._has_begun:
             self.fault(reason)
         if (refusal := motion.take_refusal()) and self._has_begun:
-            (self._pause if self.state.in_rollout else self.fault)(str(refusal))
+            (self.fault if self.state is State.HOMING else self._pause)(str(refusal))
 
-        if self.state.in_rollout:
+        if self.state.is_policy:
             self._ask_if_due(now)
-        elif motion.has_settled and command is not None:
+        elif motion.has_settled and command is not None and not self.state.is_led:
             if self.state is State.HOMING and self._has_begun:
                 self._enter(State.STOPPED, "")
             motion.release()
@@ -182,16 +210,34 @@ class ChunkFollower:
         self._asked_tick, self._has_begun = None, False
 
     def _pause(self, reason: str) -> None:
-        """Brake, and then begin the rollout or the way home anew from rest. This is no fault."""
+        """Brake, and then begin anew from rest whatever was under way. This is no fault."""
         if self.state.is_active:
-            is_homing = self.state is State.HOMING
-            self._enter(self.state if is_homing else State.WAITING, self.reason if is_homing else reason)
+            state = State.WAITING if self.state.is_policy else self.state
+            self._enter(state, self.reason if state is State.HOMING else reason)
+
+    def _find_leader_fault(self, timeout: float) -> str:
+        if self._now - self.leader.seen_at <= timeout:
+            return ""
+        topics = ", ".join(self.robot.leader.joint_states)
+        return f"no leader on {topics}: {self.leader.problem or 'it has fallen silent'}"
+
+    def _watch_leader(self) -> None:
+        """The arm waits for a leader that is late, and takes it up wherever it then is."""
+        timeouts, motion = self.robot.timeouts, self.motion
+        if lost := self._find_leader_fault(timeouts.leader):
+            self.fault(lost)
+        elif late := self._find_leader_fault(timeouts.joint_states):
+            self._pause(late)
+        elif motion.led:
+            self.reason = str(motion.blocked or motion.led.note)
 
     def _check_ready(self) -> None:
         if self.state is State.EMERGENCY_STOP:
             raise MohError("the emergency stop is latched; reset it first")
         if self.state is State.HOMING:
             raise MohError("the arm is moving to a pose; wait, or stop it")
+        if self.state is State.TELEOP:
+            raise MohError("a person leads the arm; hand it back first")
         self.motion.check_ready()
 
     def _begin(self, now: float) -> str:
@@ -200,8 +246,12 @@ class ChunkFollower:
             self._late_at = now
         if 0 <= now - self._late_at < BACKLOG:
             return self.motion.watchdog.input_fault
+        if self.state.is_led and self._find_leader_fault(self.robot.timeouts.joint_states):
+            return ""
         try:
             self._has_begun = self.motion.begin(now)
+            if self._has_begun and self.state.is_led:
+                self.motion.lead(self.leader)
             if self._has_begun and self.state is State.HOMING:
                 self.motion.go_to(self.robot.poses[self._pose])
         except MohError as error:

@@ -1,4 +1,4 @@
-"""Makes the commands: from where the controllers are, along a timeline, to a stop, and then to silence."""
+"""Makes the commands: from where the controllers are, along a timeline or a leader, to a stop, and then to silence."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -8,10 +8,11 @@ import numpy as np
 from moh_ros.control.following import JointWatchdog, Retreat
 from moh_ros.control.guard import Guard, load_guard
 from moh_ros.control.handover import Handover, is_gripping
+from moh_ros.control.leader import Leader, LeaderTarget
 from moh_ros.control.limits import Limits
 from moh_ros.control.messages import ActionChunk, GuardAction, GuardEvent
 from moh_ros.control.robot import Array, Robot
-from moh_ros.control.stream import PAUSED, CommandStream, StreamTiming
+from moh_ros.control.stream import PAUSED, CommandStream, StreamTiming, TargetSource
 from moh_ros.control.timeline import EASE_RATE_HZ, Timeline, ease, eased_timeline, first_timeline, splice
 from moh_ros.errors import MohError
 
@@ -35,11 +36,13 @@ class CommandGenerator:
         self.scaling = 1.0  # The speed scaling of the slowest trajectory controller, in [0, 1]; likewise.
         self.stream: CommandStream | None = None  # None while nothing is sent.
         self.timeline: Timeline | None = None
+        self.led: LeaderTarget | None = None  # In place of a timeline.
         self.resumed = np.zeros(len(robot.joint_names), bool)  # Where the stream began at what the controller held.
         self.rested = 0  # Ticks.
         unknown = np.full(len(robot.joint_names), np.nan)
         self._dry_run, self._read_setpoints = dry_run, read_setpoints or (lambda: unknown)
         self._retreat: Retreat | None = None
+        self._led_event: GuardEvent | None = None
         self._interrupted = self._must_retreat = False
         self._lag = self._travel = np.zeros(len(unknown))
 
@@ -49,10 +52,15 @@ class CommandGenerator:
         return self.speed * self.watchdog.pace
 
     @property
+    def source(self) -> TargetSource | None:
+        """What the commands follow; None if they are to stop."""
+        return self.timeline or self.led
+
+    @property
     def at_rest(self) -> bool:
         """Whether the controllers have executed all that there is to do."""
         stream = self.stream
-        return stream is None or (stream.at_rest and not stream.has_work(self.timeline or self._retreat))
+        return stream is None or (stream.at_rest and not stream.has_work(self.source or self._retreat))
 
     @property
     def has_settled(self) -> bool:
@@ -103,11 +111,19 @@ class CommandGenerator:
             raise MohError(f"{self.blocked}; move the arm round it by another pose, or by hand")
         self.timeline = eased_timeline(limits, self.timing.period, path)
 
+    def lead(self, leader: Leader) -> None:
+        """From a new stream's start, move as `leader` does."""
+        assert self.stream is not None
+        self.led = LeaderTarget(leader, self.limits, self.timing.period, self.stream.origin, self.clear_path)
+        self._led_event = None
+
     def clear_path(self, path: Array, rate_hz: float) -> Array:
         """What the guard leaves of `path` (points, joints), which begins at the commands. This sets `blocked`."""
         path, event = self.guard.clear_path(path, rate_hz) if self.guard else (path, None)
         self.blocked = event if event and event.action is GuardAction.ENDED else None
-        self._note(event)
+        if self.led is None or event != self._led_event:  # A leader's paths come at every tick.
+            self._note(event)
+        self._led_event = event
         return path
 
     def note_request(self) -> None:
@@ -138,9 +154,9 @@ class CommandGenerator:
         return self.timeline
 
     def brake(self, stay_with_arm: bool) -> None:
-        """Drop the timeline. With `stay_with_arm`, the commands then return to an arm that has fallen behind them."""
+        """Drop the source. With `stay_with_arm`, the commands then return to an arm that has fallen behind them."""
         self._must_retreat |= stay_with_arm and self.watchdog.fell_behind
-        self.timeline = None
+        self.timeline = self.led = None
 
     def coast(self, sent: float) -> bool:
         """Leave the trajectory controllers to run the stop after tick `sent`. Returns whether that is news."""
@@ -151,11 +167,11 @@ class CommandGenerator:
         return True
 
     def take_refusal(self) -> GuardEvent | None:
-        """Why the guard has stopped the commands, once. That is the end of their timeline."""
+        """Why the guard has stopped the commands, once. That is the end of their source."""
         if (stream := self.stream) is None or stream.coasting or not (refusal := stream.refused):
             return None
         self._note(refusal)
-        self.timeline = self._retreat = stream.refused = None
+        self.timeline = self.led = self._retreat = stream.refused = None
         return refusal
 
     def has_stalled(self, periods: int) -> bool:
@@ -172,8 +188,10 @@ class CommandGenerator:
         if self.has_stalled(periods):  # A forward controller has stood at its last command.
             stream.hold(stream.position)
         periods = periods if self.timing.look_ahead and not stream.at_rest else 1
-        stream.advance(self.timeline or self._retreat, self.pace, periods, self.scaling)
-        if stream.coasting and self.timeline is None:
+        if self.led:
+            self.led.read(self.pace * self.scaling)
+        stream.advance(self.source or self._retreat, self.pace, periods, self.scaling)
+        if stream.coasting and self.source is None:
             self._cut_short(stream)
         command = stream.position
         reason = "" if self._dry_run else self.watchdog.check(command, now)

@@ -26,6 +26,11 @@ class GripperGoals:
         self.grasps_once = False  # For a hand on which a second closing goal fails while it holds something.
         self.finished = True  # For the sender to set when the latest goal has a result.
 
+    @property
+    def latest(self) -> float | None:
+        """The goal that the gripper holds, if that is known."""
+        return self._goal
+
     def forget(self) -> None:
         """The gripper no longer holds the last goal, so start again from its measured opening."""
         self._goal, self._direction, self._changed_at = None, 0.0, inf

@@ -13,18 +13,30 @@ class State(str, Enum):
     STOPPED = "stopped"
     WAITING = "waiting"  # A rollout is open, and the arm rests until a first or fresh chunk comes.
     RUNNING = "running"
+    TAKEOVER = "takeover"  # A rollout is open, and a person leads the arm.
+    TELEOP = "teleop"  # A person leads the arm outside a rollout.
     HOMING = "homing"
     FAULT = "fault"
     EMERGENCY_STOP = "emergency_stop"
 
     @property
     def in_rollout(self) -> bool:
+        return self.is_policy or self is State.TAKEOVER
+
+    @property
+    def is_policy(self) -> bool:
+        """Whether the policy has the arm."""
         return self in (State.WAITING, State.RUNNING)
+
+    @property
+    def is_led(self) -> bool:
+        """Whether a person has the arm."""
+        return self in (State.TAKEOVER, State.TELEOP)
 
     @property
     def is_active(self) -> bool:
         """Whether the arm may be sent somewhere new."""
-        return self in (State.WAITING, State.RUNNING, State.HOMING)
+        return self.is_policy or self.is_led or self is State.HOMING
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,21 @@ class Camera(Section):
     sees_arm: bool = True  # Its picture changes whenever the arm moves far.
 
 
+class LeaderJoint(Section):
+    """The leader's joint `name` asks for the position `scale * position + offset`. With a scale of 0, none does."""
+
+    name: str | None = Field(None, min_length=1)  # By default the arm's own.
+    scale: Number = 1.0
+    offset: Number = 0.0
+
+
+class LeaderTopics(Section):
+    """Where a leader arm or a joystick publishes. With `converge`, the arm comes to the leader's pose as that moves."""
+
+    joint_states: tuple[RosName, ...] = Field(("moh/leader",), min_length=1)
+    converge: bool = False
+
+
 class Joint(Section):
     """Limits in the robot's units. A model sees the position `sign * scale * position + offset`, as `model_name`."""
 
@@ -77,6 +92,7 @@ class Joint(Section):
     offset: Number = 0.0
     type: Literal["revolute", "prismatic"] = Field(None, validate_default=True)  # type: ignore[assignment]
     gripper: bool = False
+    leader: LeaderJoint = LeaderJoint()
 
     @field_validator("type", mode="before")
     @classmethod
@@ -147,6 +163,7 @@ class Timeouts(Section):
     policy: Positive = 2.0
     following: Positive = 0.2
     progress: Positive = 10.0
+    leader: Positive = 2.0
 
     @property
     def joints_lost(self) -> float:
@@ -182,6 +199,7 @@ class Robot(Section):
     description: UrdfSources = (UrdfSource(),)
     tool: Tools = ()  # One for each arm.
     obstacles: dict[str, Obstacle] = Field(default_factory=dict)
+    leader: LeaderTopics = LeaderTopics()
     training: Training = Training()
     timeouts: Timeouts = Timeouts()
     safety: Safety = Safety()
@@ -193,6 +211,7 @@ class Robot(Section):
             "groups: joint": [name for group in groups for name in group.joints],
             "groups: model_name": self.model_names,
             "groups: command topic": [group.command_topic for group in groups],
+            "leader: topic": [*dict.fromkeys(self.joint_states), *self.leader.joint_states],
             "masked_cameras: camera": [*self.cameras, *self.masked_cameras],
         }.items():
             if repeated := ", ".join(name for name, count in Counter(names).items() if count > 1):

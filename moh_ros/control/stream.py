@@ -18,7 +18,7 @@ PAUSED = 0.005  # A speed scaling under this is a pause.
 
 
 class TargetSource(Protocol):
-    """Where the commands should go: a timeline, or the way back to an arm that fell behind."""
+    """Where the commands should go: a timeline, a leader, or the way back to an arm that fell behind."""
 
     target: Array
 

@@ -5,7 +5,7 @@ live observation path at the model's rate.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +19,9 @@ from moh_ros.control.robot import Robot
 from moh_ros.data.bags.reader import Contents, Entry, find_topics, read_bag, read_contents, read_text
 from moh_ros.data.clock import CLOCK_TOPIC, RobotClock
 from moh_ros.data.commands import Commands, recorded_topic
+from moh_ros.data.corrections import find_corrections, within
 from moh_ros.data.episodes import (
+    CORRECTED,
     DataLayout,
     Episode,
     FrameSink,
@@ -78,15 +80,31 @@ class BagSource:
         names = {topic: name for name, topic in find_topics(contents.topics, replay.names).items()}
         for entry in read_bag(self.path, names):
             replay.add(names[entry.topic], entry._replace(time_ns=convert(entry.time_ns)) if convert else entry)
-        bounds = (rollout.start_ns, rollout.end_ns)
-        episode = replay.finish(*(map(convert, bounds) if convert else bounds))
+
+        def on_step_clock(spans: Iterable[Iterable[int]]) -> list[list[int]]:
+            return [list(map(convert or int, span)) for span in spans]
+
+        episode, due_at, commands = replay.finish(*on_step_clock([rollout.bounds])[0])
+        led = on_step_clock(rollout.led_spans)
+        by_person, corrections = within(due_at, led) | rollout.is_demonstration, None
+        if rollout.takeovers:
+            sound = on_step_clock(
+                (t.start_ns, t.end_ns) for t in rollout.corrections(robot.simulated) or rollout.takeovers
+            )
+            corrections = find_corrections(by_person & within(due_at, sound), commands / Limits(robot).span)
+            if corrections.any():
+                notes.append(CORRECTED)
+            elif not defect:
+                defect = "a person took over, and did not move the arm"
+                notes.append(bad_example(defect, self.include_failed))
         if convert:
             notes.append("the robot's clock ran at another pace than the recorder's, so steps are timed by the stamps")
         if unused := [topic for topic, kind in contents.topics.items() if kind in IMAGE_TYPES and topic not in names]:
             notes.append(f"these cameras are not used: {', '.join(sorted(unused))}")
         notes += check_ranges(robot, replay.space.embodiment, episode.states, episode.actions)
-        by_person = np.full(len(episode.states), rollout.is_demonstration)
-        return replace(episode, notes=(*episode.notes, *notes), by_person=by_person, defect=defect)
+        return replace(
+            episode, notes=(*episode.notes, *notes), by_person=by_person, defect=defect, corrections=corrections
+        )
 
     def find_robot(self) -> tuple[Robot, dict[str, str]]:
         """The URDFs that the bag holds stand in for the files that its own robot names, which may have changed."""
@@ -124,7 +142,7 @@ class BagSource:
                 notes.append("the recorder was killed, so the end may be missing")
         if defect:
             notes.append(bad_example(defect, self.include_failed))
-        elif rollout.is_unjudged:
+        elif rollout.is_unjudged and not rollout.takeovers:
             notes.append("a policy drove the arm, and nothing says whether it succeeded")
         return defect or "", notes
 
@@ -213,8 +231,8 @@ class BagReplay:
         if self._next is None and not self._observer.fault(now):
             self._next = entry.time_ns
 
-    def finish(self, start_ns: int, end_ns: int) -> Episode:
-        """The episode between two times of the bag, in nanoseconds. Outside them, the arm brakes or goes home."""
+    def finish(self, start_ns: int, end_ns: int) -> tuple[Episode, np.ndarray, np.ndarray]:
+        """The episode between two times in nanoseconds, when its (T,) actions were due, and the (T, joints) targets."""
         if self._next is not None and self._next <= self._latest:
             self._step(self._next)
         optional = [TASK_TOPIC, *(recorded_topic(group) for group in self._robot.groups.values() if group.is_action)]
@@ -243,7 +261,8 @@ class BagReplay:
         instructions = [task or next(filter(None, tasks), self._task) for task in tasks[kept].tolist()]
         if not instructions[0].strip():
             raise MohError(f"it has no instruction on /{TASK_TOPIC}; give one with --task")
-        return Episode(self.space.state(joints[kept]), actions, instructions, int(kept.start), notes)
+        episode = Episode(self.space.state(joints[kept]), actions, instructions, int(kept.start), notes)
+        return episode, times[kept] + self._period, due[kept]
 
     def _seconds(self, time_ns: int) -> float:
         return (time_ns - (self._origin or 0)) * 1e-9

@@ -19,6 +19,7 @@ FrameSink = Callable[[dict[str, np.ndarray]], None]
 DataUnits = Literal["model", "robot", "degrees", "normalized", "legacy"]
 _NEGLIGIBLE, _STILL = 0.002, 0.01  # Of a joint's range.
 MOTIONLESS = f"no joint moves by even {_STILL:.0%} of its range"
+CORRECTED = "a person took over, and only their corrections are learnt"
 _RANGE_ADVICE = "check the robot file and, for a LeRobot dataset, --units"
 
 
@@ -76,6 +77,9 @@ class Episode:
     notes: tuple[str, ...] = ()  # What the user should know about how it was read.
     by_person: np.ndarray | None = None  # (T,) whether a person commanded each step; None if its source does not say.
     defect: str = ""  # Why it is no example to imitate, if it was read all the same.
+    corrections: np.ndarray | None = (
+        None  # (T,) the steps of a person's corrections. If any are, only those are learnt.
+    )
 
 
 class Source(Protocol):
@@ -101,6 +105,11 @@ class Source(Protocol):
 class DescribedSource(Source, Protocol):
     def find_robot(self) -> tuple[Robot | None, dict[str, str]]:
         """Its robot, if known, and the URDF that it holds for each topic of that robot's description."""
+
+
+def runs(marked: np.ndarray) -> np.ndarray:
+    """(runs, 2) the first step of each run of true in `marked` (T,), and the step after its last."""
+    return np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2)
 
 
 def bad_example(defect: str, include_failed: bool) -> str:

@@ -13,7 +13,7 @@ from moh_ros.control.robot import Robot
 from moh_ros.data.bag_source import BagSource, recorded_robot
 from moh_ros.data.discovery import find_sources, first_layout, usable_episodes
 from moh_ros.data.episodes import DataLayout, DataOptions, Episode
-from moh_ros.data.lerobot.metadata import DEFECT_COLUMN, ROBOT_FILE
+from moh_ros.data.lerobot.metadata import CORRECTION_COLUMN, DEFECT_COLUMN, INTERVENTION_COLUMN, ROBOT_FILE
 from moh_ros.data.lerobot.writer import EncodedEpisode, VideoEncoder, write_dataset
 from moh_ros.data.rollouts import read_result
 from moh_ros.embodiment import Dimension
@@ -124,7 +124,8 @@ def _columns(episode: Episode, succeeded: bool) -> dict[str, np.ndarray]:
     return {
         "observation.state": episode.states.astype(np.float32),
         "action": episode.actions.astype(np.float32),
-        "intervention": episode.by_person,
+        INTERVENTION_COLUMN: episode.by_person,
+        CORRECTION_COLUMN: np.zeros_like(is_last) if episode.corrections is None else episode.corrections,
         "next.done": is_last,
         "next.success": is_last & succeeded,
     }

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from moh_ros import protocol
 from moh_ros.control.messages import State
 from moh_ros.data.bags.reader import Entry, read_bag
@@ -27,7 +29,7 @@ ROLLOUT_TYPES = {
     protocol.CHUNK: "trajectory_msgs/msg/JointTrajectory",
     protocol.COMMAND: "sensor_msgs/msg/JointState",
 }
-_OPEN = (State.WAITING.value, State.RUNNING.value)
+_OPEN = tuple(state.value for state in State if state.in_rollout)
 _FAILED = (State.FAULT.value, State.EMERGENCY_STOP.value)
 _NEVER_NS = 2**63
 _DISCOVERY_NS = 10**9
@@ -49,6 +51,15 @@ class BagResult:
     trial: Trial | None
     label: str  # The latest that a person has given: `success` or `failure`.
     succeeded: bool | None  # By the label, or else by the judge on moh/outcome. None is to be left out of a rate.
+
+
+@dataclass
+class Takeover:
+    """A person had the arm between two times of the bag. `next_state` is the streamer's state that ended that."""
+
+    start_ns: int
+    end_ns: int = _NEVER_NS
+    next_state: str = ""
 
 
 def read_result(bag: Path) -> BagResult:
@@ -89,6 +100,9 @@ class RolloutRecord:
 
     def __init__(self, label: str = "") -> None:
         self.label, self.start_ns, self.end_ns = label, 0, _NEVER_NS
+        self.takeovers: list[Takeover] = []
+        self._led_changes: list[int] = []  # When the commands began to follow a leader, ceased to, and so on.
+        self._last_led_ns = 0
         self._ending: Ending | None = None
         self._outcomes: list[str] = []
         self._rollouts: set[str] = set()
@@ -109,8 +123,22 @@ class RolloutRecord:
 
     @property
     def says_what_was_sent(self) -> bool:
-        """Whether moh/command has the commands to learn from. Around a demonstration, it has only the homing."""
-        return self._has_sent and bool(self._rollouts)
+        """Whether moh/command has the commands to learn from. Around a demonstration that did not pass through the
+        streamer, it has only the homing.
+        """
+        return self._has_sent and bool(self._rollouts or self._led_changes)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The times between which the rollout or the demonstration lies. Outside them, the arm brakes or goes home."""
+        if self.is_demonstration and self._led_changes:
+            return self._led_changes[0], self._last_led_ns
+        return self.start_ns, self.end_ns
+
+    @property
+    def led_spans(self) -> np.ndarray:
+        """(spans, 2) the times from and until which the commands followed a leader."""
+        return np.reshape(self._led_changes + [self._last_led_ns] * (len(self._led_changes) % 2), (-1, 2))
 
     @property
     def verdict(self) -> str:
@@ -156,29 +184,48 @@ class RolloutRecord:
         elif name == protocol.HOLD and message.name == "task":
             self._new_tasks.add(message.message)
         elif name == protocol.COMMAND:
-            self._has_sent = message.header.frame_id == protocol.SENT
-            self._is_dry |= not self._has_sent
+            self._add_command(message.header.frame_id, entry.time_ns)
         elif name in (protocol.REQUEST, protocol.CHUNK):
             token = getattr(message, "header", message).frame_id.split("/")  # rollout/serial/step/stamp/speed
             with suppress(IndexError, ValueError):
                 self._speeds[token[0]][token[1]] = float(token[4])
 
+    def corrections(self, simulated: bool) -> list[Takeover]:
+        """The takeovers to learn from: those that were handed back, and one in which the rollout ended well."""
+        return [takeover for takeover in self.takeovers if not self._takeover_defect(takeover, simulated)]
+
     def defect(self, simulated: bool) -> str | None:
-        """Why the bag is no example; None for a good rollout, and for a demonstration."""
+        """Why the bag is no example; None for a good rollout, for one with corrections, and for a demonstration."""
         if self._is_dry:
             return "it is of a dry run"
+        if self.takeovers:
+            return None if self.corrections(simulated) else self._takeover_defect(self.takeovers[-1], simulated)
         # In older bags, the simulator's streamer waits after a fault, as any does after a change of task.
         if faults := self._faults + [reason for _, reason in self._pauses if reason not in self._new_tasks]:
             return f"its rollout had a fault ({faults[0]})"
-        if self.label == "failure":
-            return "it is labelled as a failure"
-        if "failure" in self._outcomes and not self.label:
-            return "its rollout failed"
+        if failure := self._failure():
+            return failure
         speeds = [speed for rollout in self._own_rollouts for speed in self._speeds[rollout].values()]
         if sum(speed < 1 for speed in speeds) > _SLOW_SHARE * len(speeds) or min(speeds, default=1) < _MUCH_SLOWER:
             return f"its rollout was slowed, down to a speed of {min(speeds):g}"
         if len(self._rollouts) > 1:
             return f"it holds {len(self._rollouts)} rollouts, and whatever moved the arm between them"
+        return self._unfinished(simulated)
+
+    def _takeover_defect(self, takeover: Takeover, simulated: bool) -> str | None:
+        """What the policy did before or after it is not the person's doing."""
+        if takeover.next_state in _OPEN:
+            return None
+        if takeover.next_state in _FAILED:
+            return f"its takeover ended in a fault ({self._end_reason})"
+        return self._failure() or self._unfinished(simulated)
+
+    def _failure(self) -> str | None:
+        if self.label == "failure":
+            return "it is labelled as a failure"
+        return "its rollout failed" if "failure" in self._outcomes and not self.label else None
+
+    def _unfinished(self, simulated: bool) -> str | None:
         if not self._rollouts or self.succeeded:
             return None
         if self._state in _OPEN:
@@ -193,7 +240,18 @@ class RolloutRecord:
             return "its rollout was cut short before the simulator had judged it"
         return None
 
+    def _add_command(self, mark: str, time_ns: int) -> None:
+        is_led, self._has_sent = mark == protocol.LED, mark in protocol.LIVE
+        self._is_dry |= not self._has_sent
+        if is_led != len(self._led_changes) % 2:
+            self._led_changes.append(time_ns if is_led else self._last_led_ns)
+        self._last_led_ns = time_ns if is_led else self._last_led_ns
+
     def _add_status(self, state: str, reason: str, rollout: str, time_ns: int) -> None:
+        if state == State.TAKEOVER.value != self._state:
+            self.takeovers.append(Takeover(time_ns))
+        elif self._state == State.TAKEOVER.value != state:
+            self.takeovers[-1].end_ns, self.takeovers[-1].next_state = time_ns, state
         if self._pauses and state != State.WAITING.value:
             began, cause = self._pauses[-1]
             if _LATE.fullmatch(cause) and time_ns - began < _SHORT_NS:

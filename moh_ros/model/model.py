@@ -189,6 +189,7 @@ class MohModel(nn.Module):
         options: LossOptions | None = None,
         noise: Tensor | None = None,
         time: Tensor | None = None,
+        known: Tensor | None = None,
     ) -> Loss:
         """The loss of a batch. The gate's logits get noise only in training mode.
 
@@ -198,6 +199,7 @@ class MohModel(nn.Module):
             state: (B, A), normalised and padded.
             actions: (B, H, A), normalised and padded.
             noise: (B, H, A), and `time` (B,), for a flow head; drawn if not given.
+            known: (B, H), which of the actions count; by default all.
         """
         config, expert, ops = self.config, self.expert, Ops()
         sample, target, time_embedding = actions, actions, None
@@ -213,6 +215,8 @@ class MohModel(nn.Module):
         with torch.autocast(h.device.type, enabled=False):
             predictions = expert.packing.by_step(expert.action_out(h))
             logits = expert.packing.by_step(self._gate_logits(h))[..., 0]
+            if known is not None:  # A prediction that is its target has no error, and gets no gradient.
+                predictions = torch.where(known[..., None, None], predictions, target[:, :, None])
             power = 2 if config.head == "flow" else 1
             return moh_loss(predictions, logits, target, expert.packing.active, power, options or LossOptions())
 

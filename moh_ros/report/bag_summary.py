@@ -16,6 +16,8 @@ from moh_ros.report.chunks import ChunkCollector, RecordedChunk
 from moh_ros.report.downsampling import shorten
 from moh_ros.report.events import IN_ROLLOUT, EventCollector
 
+ASSISTED = "assisted"
+
 
 class Exclusion(str, Enum):
     """Why a bag is neither a success nor a failure."""
@@ -44,6 +46,7 @@ class BagSummary:
     chunks: list[RecordedChunk] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    takeovers: int = 0
 
     @property
     def trial(self) -> Trial | None:
@@ -51,7 +54,10 @@ class BagSummary:
 
     @property
     def result(self) -> str:
-        return self.exclusion.value if self.exclusion else self.verdict
+        """A success with a person's help is not the policy's own."""
+        if self.exclusion:
+            return self.exclusion.value
+        return ASSISTED if self.takeovers and self.verdict == "success" else self.verdict
 
 
 class SettingsCollector:
@@ -100,6 +106,7 @@ def _summarize(path: Path) -> BagSummary:
     events.close(read.seconds)
     bag = BagSummary(path, None, rollout.verdict, rollout.label, rollout.ending, read.start_ns, events)
     bag.chunks, bag.settings, bag.notes = chunks.assemble(), settings.assemble(), read.notes
+    bag.takeovers = len(rollout.takeovers)
     is_open = bool(events.states) and events.states[-1].subject in IN_ROLLOUT
     rollouts = len(events.endings) + is_open or bool(bag.chunks or bag.ending)
     if not read.contents.is_closed:
@@ -111,7 +118,7 @@ def _summarize(path: Path) -> BagSummary:
         bag.exclusion = Exclusion.NO_ROLLOUT if read.contents.is_closed else Exclusion.HALF_WRITTEN
     elif rollouts > 1:
         bag.exclusion = Exclusion.SEVERAL_ROLLOUTS
-    elif (command := read_first(path, protocol.COMMAND)) and command.parse().header.frame_id != protocol.SENT:
+    elif (command := read_first(path, protocol.COMMAND)) and command.parse().header.frame_id not in protocol.LIVE:
         bag.exclusion = Exclusion.DRY_RUN
     elif rollout.ending and rollout.ending.outcome == "cancelled" and protocol.RESULT in read.heard and not bag.label:
         bag.exclusion = Exclusion.CANCELLED  # Without moh/result, a stop is how every rollout on hardware ends.

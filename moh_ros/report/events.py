@@ -17,6 +17,8 @@ from moh_ros.report.downsampling import shorten
 from moh_ros.schema import Record
 
 IN_ROLLOUT = tuple(state.value for state in State if state.in_rollout)
+DRIVEN = (State.RUNNING.value, State.TAKEOVER.value)
+_POLICY_STATES = tuple(state.value for state in State if state.is_policy)
 FAILED = (State.FAULT.value, State.EMERGENCY_STOP.value)
 _POLICY, _STREAMER = "moh_policy", "moh_streamer"
 _VALUES = ("bool", "integer", "double", "string")
@@ -73,13 +75,13 @@ class EventCollector:
 
     @property
     def holds(self) -> list[Interval]:
-        """The waits, faults and emergency stops, but not the wait for its first chunk with which a rollout begins."""
+        """The waits, faults and emergency stops, but not the wait for a chunk after a start or a takeover."""
         subjects = ["", *(span.subject for span in self.states), ""]
         return [
             span
             for before, span, after in zip(subjects, self.states, subjects[2:], strict=False)
             if span.subject in FAILED
-            or (span.subject == State.WAITING.value and (before in IN_ROLLOUT or after != State.RUNNING.value))
+            or (span.subject == State.WAITING.value and (before in _POLICY_STATES or after not in DRIVEN))
         ]
 
     @property

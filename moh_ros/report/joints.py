@@ -11,7 +11,7 @@ from moh_ros.control.robot import Robot
 from moh_ros.data.bags.reader import Entry
 from moh_ros.data.commands import Commands
 from moh_ros.data.joints import stamp_ns
-from moh_ros.protocol import COMMAND, SENT
+from moh_ros.protocol import COMMAND, LIVE
 
 _STREAMED_NS = 2 * 10**7  # Commands this close together need no samples between them.
 _IN_FORCE_NS = 10**8  # An arm may have been moved by other means since an older command.
@@ -57,7 +57,7 @@ class JointCollector:
         for commands in chain(*self._commands.values()):
             if commands.topic == topic:
                 commands.add(entry, self._clock_offset)
-        self.is_dry_run |= topic == COMMAND and entry.parse().header.frame_id != SENT
+        self.is_dry_run |= topic == COMMAND and entry.parse().header.frame_id not in LIVE
 
     def _series(self, name: str) -> PositionSeries:
         times, positions = map(np.array, self._measured[name])

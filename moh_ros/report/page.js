@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const config = { responsive: true, displayModeBar: false, showTips: false, doubleClick: false };
 const [INK, BLUE, ORANGE, PALE, RED] = ["ink", "blue", "orange", "pale", "red"].map((name) => `var(--${name})`);
-const SHADES = { waiting: "var(--yellow)", fault: RED, emergency_stop: RED };
+const SHADES = { waiting: "var(--yellow)", takeover: BLUE, fault: RED, emergency_stop: RED };
 const [LABEL_LINES, MAX_LABELS, DRAG_PIXELS, LEAST_SECONDS] = [6, 60, 5, 0.02];
 const lanes = {
   states: data.states.map(({ subject, reason, start, end }) => {

@@ -16,7 +16,7 @@ from moh_ros.errors import MohError
 from moh_ros.report.bags import Handler, read_topics, rollout_handlers
 from moh_ros.report.chunks import ChunkCollector, RecordedChunk
 from moh_ros.report.downsampling import MAX_FRAMES, Thumbnails, shorten
-from moh_ros.report.events import IN_ROLLOUT, EventCollector
+from moh_ros.report.events import DRIVEN, IN_ROLLOUT, EventCollector
 from moh_ros.report.joints import JointCollector, JointHistory
 
 _ABOUT_CHUNKS = (protocol.INFO_TOPIC, protocol.STATUS, protocol.DISAGREEMENT, protocol.THRESHOLD, protocol.GATE_WEIGHTS)
@@ -74,7 +74,7 @@ def read_run(bag: Path, robot: Robot | None = None) -> RecordedRun:
     if events.states and events.states[-1].subject in IN_ROLLOUT:
         notes.append("The recording ends before the rollout does.")
     joints: list[JointHistory] = []
-    is_rollout = any(span.subject == "running" for span in events.states)
+    is_rollout = any(span.subject in DRIVEN for span in events.states)
     for group in robot.groups:
         try:
             joints += motion.joints(group, is_rollout)

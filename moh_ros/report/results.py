@@ -33,7 +33,7 @@ class ConditionResult:
 
     @property
     def successes(self) -> list[BagSummary]:
-        return [bag for bag in self.counted if bag.verdict == "success"]
+        return [bag for bag in self.counted if bag.result == "success"]
 
     @property
     def measured(self) -> list[BagSummary]:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moh_ros.control.messages import State
+from moh_ros.report.bag_summary import ASSISTED
 from moh_ros.report.chunks import measure_timing
 from moh_ros.report.downsampling import shorten
 from moh_ros.report.events import FAILED
@@ -66,6 +68,8 @@ def facts(run: RecordedRun) -> dict[str, str]:
 
 def outcomes(run: RecordedRun) -> dict[str, int]:
     """How often each outcome was published. A label replaces that of a single rollout."""
+    if run.rollout.takeovers and run.rollout.verdict == "success" and len(run.events.outcomes) <= 1:
+        return {ASSISTED: 1}
     if run.rollout.label and len(run.events.outcomes) <= 1:
         return {run.rollout.label: 1}
     return dict(Counter(run.events.outcomes).most_common(5))
@@ -84,6 +88,9 @@ def figures(run: RecordedRun) -> Iterator[KeyFigure]:
         yield KeyFigure("Latency", f"{np.median(latencies):.1f} ms", f"median; worst {max(latencies):.0f}")
     if run.events.states:
         yield KeyFigure("Holds", str(len(holds)), f"{sum(span.end - span.start for span in holds):.2f} s in all")
+    if takeovers := len(run.rollout.takeovers):
+        seconds = sum(span.end - span.start for span in run.events.states if span.subject == State.TAKEOVER.value)
+        yield KeyFigure("Takeovers", str(takeovers), f"{seconds:.1f} s in all")
     if errors := [(joint.error, joint.name) for joint in run.joints if math.isfinite(joint.error)]:
         yield KeyFigure("Following error", f"{max(errors)[0]:.3f}", f"at worst, on {shorten(max(errors)[1], 40)}")
 

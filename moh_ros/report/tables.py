@@ -16,7 +16,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from moh_ros.intervals import wilson
-from moh_ros.report.bag_summary import BagSummary
+from moh_ros.report.bag_summary import ASSISTED, BagSummary
 from moh_ros.report.results import ConditionResult, PooledSweep, Results, read_results
 
 _FORMULA = re.compile(r"^(?=\s*[=+\-@＝＋－＠]|[\t\r\n])")
@@ -40,10 +40,12 @@ class ConditionRow(NamedTuple):
     median_latency_ms: float | None
     outcomes: str
     settings: str
+    assisted: int  # Successes with a takeover, which count as failures of the policy.
+    takeovers: int
 
 
 class BagRow(NamedTuple):
-    """`result` is `success`, `failure`, or why the bag is not counted."""
+    """`result` is `success`, `failure`, `assisted`, or why the bag is not counted."""
 
     bag: str
     condition: str
@@ -53,6 +55,7 @@ class BagRow(NamedTuple):
     outcome: str
     reason: str
     seconds: float | None
+    takeovers: int
     inferences: int | None
     mean_steps: float | None
     median_latency_ms: float | None
@@ -86,6 +89,7 @@ def bag_rows(results: Results) -> list[BagRow]:
             bag.ending.outcome if bag.ending else "",
             bag.ending.reason if bag.ending else "",
             bag.ending.seconds if bag.ending else None,
+            bag.takeovers,
             len(bag.chunks) if bag.ending else None,
             *_chunk_figures([bag]),
             bag.settings.get("task", ""),
@@ -128,7 +132,7 @@ def print_results(results: Results | Path) -> None:
         Column(name, justify="right") for name in ("Success", "Rate", "95%", "Not counted", "Time, s", "Inferences")
     )
     table = Table(Column("Condition", overflow="fold"), *numbers, box=box.SIMPLE_HEAD, show_edge=False, padding=0)
-    for row in condition_rows(results):
+    for row in (rows := condition_rows(results)):
         table.add_row(
             _plain(row.condition),
             f"{row.successes}/{row.trials}",
@@ -140,6 +144,8 @@ def print_results(results: Results | Path) -> None:
         )
     console = Console(width=None if Console().is_terminal else 1000)
     console.print(table)
+    for row in filter(lambda row: row.takeovers, rows):
+        console.print(_plain(f"{row.condition}: {describe_help(row)}"), soft_wrap=True)
     for bag, listed in zip(results.bags, bag_rows(results), strict=True):
         if bag.exclusion:
             console.print(_plain(f"Not counted, {bag.result}: {listed.bag}  {listed.notes}".rstrip()), soft_wrap=True)
@@ -151,6 +157,10 @@ def format_number(value: float | None, style: str = ".1f") -> str:
 
 def format_interval(row: ConditionRow) -> str:
     return "–" if row.rate_low is None else f"{100 * row.rate_low:.0f}–{row.rate_high:.0%}"
+
+
+def describe_help(row: ConditionRow) -> str:
+    return f"{row.takeovers} takeover{'s' * (row.takeovers != 1)}; {row.assisted} more succeeded with that help"
 
 
 def tally(words: Iterable[str]) -> str:
@@ -175,6 +185,8 @@ def _condition_row(condition: ConditionResult) -> ConditionRow:
         *_chunk_figures(measured),
         tally(bag.ending.outcome for bag in measured if bag.ending),
         ", ".join(f"{name} {value}" for name, value in condition.bags[0].settings.items()),
+        sum(bag.result == ASSISTED for bag in condition.counted),
+        sum(bag.takeovers for bag in condition.counted),
     )
 
 

@@ -19,6 +19,7 @@ ARGUMENTS = {  # Name: default and description. Empty text leaves the choice to 
     "dry_run": ("", "Publish everything but commands."),
     "speed_scale": ("", "Slows the whole motion, from 1 down to 0.01."),
     "role": ("all", "all; policy or arm, on each of two hosts; or teleop, to record demonstrations."),
+    "leader": ("", "With role:=teleop: run the streamer, so that a leader drives the arm through it."),
     "namespace": ("", "The namespace of the nodes and of their relative topics."),
     "use_sim_time": ("", "Follow /clock, which the simulator then publishes."),
     "episodes": ("", "End after this many, with status 1 if one failed. By default, go on."),

@@ -68,12 +68,13 @@ def _layout(data: bytes, message: JointState) -> WireLayout:
 
 
 class JointFeed:
-    """Messages wait in DDS until `refresh` merges them into `joints`."""
+    """Messages wait in DDS until `refresh` merges them into `joints`. The `topics` are the arm's, unless given."""
 
-    def __init__(self, node: MohNode, robot: Robot, joints: JointStates) -> None:
+    def __init__(self, node: MohNode, robot: Robot, joints: JointStates, topics: Sequence[str] = ()) -> None:
         self._joints, self._reader = joints, JointReader()
         self._topics = [
-            (node.mailbox(JointState, topic, QOS, raw=True), robot.prefix(topic)) for topic in robot.joint_states
+            (node.mailbox(JointState, topic, QOS, raw=True), robot.prefix(topic))
+            for topic in topics or robot.joint_states
         ]
 
     def refresh(self, now: float) -> list[Arrival]:

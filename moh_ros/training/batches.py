@@ -101,7 +101,10 @@ class BatchLoader:
             tokens, counts = _padded(list(map(self.processor.prompt_tokenizer.tokens, texts, normalized)))
         else:
             tokens, counts = (table[ids] for table in self._prompts)
-        actions = self.processor.space.labels(dataset.chunks(steps, config.chunk_steps)[0], states)
+        chunks, recorded = dataset.chunks(steps, config.chunk_steps)
+        actions = self.processor.space.labels(chunks, states)
+        if dataset.is_correction.any():
+            arrays["known"] = dataset.known(steps, recorded)
         arrays |= {"state": zero_pad(normalized, config.action_dim), "actions": zero_pad(actions, config.action_dim)}
         return arrays | {"tokens": tokens, "token_counts": counts}
 

@@ -15,7 +15,7 @@ from moh_ros.backends.base import ModelInputs
 from moh_ros.convention import IDENTITY, mirror
 from moh_ros.data.cartesian_source import CartesianSource
 from moh_ros.data.discovery import usable_episodes
-from moh_ros.data.episodes import DataLayout, Source
+from moh_ros.data.episodes import DataLayout, Source, runs
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import Resize
 from moh_ros.policy.processor import Processor, letterbox
@@ -33,6 +33,19 @@ class DecodedEpisode(NamedTuple):
     instructions: list[str]
     instruction_ids: np.ndarray
     notes: list[str]
+    corrections: Sequence[Sequence[int]] = ()  # The first step of each, and the step after its last.
+
+    def parts(self, name: str) -> dict[str, "DecodedEpisode"]:
+        """What is learnt of it, by name: each of its corrections by itself, or else the whole."""
+        return {
+            f"{name}, correction {number}": self._replace(
+                first_frame=self.first_frame + first,
+                states=self.states[first:end],
+                actions=self.actions[first:end],
+                instruction_ids=self.instruction_ids[first:end],
+            )
+            for number, (first, end) in enumerate(self.corrections, start=1)
+        } or {name: self}
 
 
 class CacheFormat(NamedTuple):
@@ -44,15 +57,18 @@ class CacheFormat(NamedTuple):
 
 
 class Dataset:
-    """N steps of E episodes, end to end.
+    """N steps of E episodes, end to end. Each correction by a person is an episode, whose task goes on after it.
 
     Attributes:
         starts: (E + 1,) the first step of each episode, then N.
         states: (N, S), and `actions` (N, A), in the model's units.
         instruction_ids: (N,) into `instructions`.
+        is_correction: (E,)
     """
 
     def __init__(self, episodes: dict[str, DecodedEpisode], form: CacheFormat, held_out: Collection[str]) -> None:
+        held_out = {part for name in held_out if name in episodes for part in episodes[name].parts(name)}
+        episodes = {key: part for name, whole in episodes.items() for key, part in whole.parts(name).items()}
         self.names, self.layout, self.resize, parts = list(episodes), form.layout, form.resize, list(episodes.values())
         for name, part in episodes.items():
             if (part.states.shape[1], part.actions.shape[1]) != (parts[0].states.shape[1], parts[0].actions.shape[1]):
@@ -68,6 +84,7 @@ class Dataset:
             [np.array([ids[text] for text in part.instructions], np.int32)[part.instruction_ids] for part in parts]
         )
         self._held_out = np.array([name in held_out for name in episodes])
+        self.is_correction = np.array([bool(part.corrections) for part in parts])
         self._files = [(part.frames, part.first_frame) for part in parts]
 
     def __len__(self) -> int:
@@ -95,6 +112,10 @@ class Dataset:
                 if action.quantity == "cartesian":
                     chunks[~recorded, dim] = IDENTITY.get(action.joint.rpartition(".")[2], 0)
         return chunks, recorded
+
+    def known(self, steps: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+        """(B, H) which actions of these `chunks` to learn. Nothing says what should follow a correction."""
+        return recorded | ~self.is_correction[self.episodes_of(steps), None]
 
     def frames(self, steps: np.ndarray) -> np.ndarray:
         """(B, cameras, S, S, 3) uint8. Read, not mapped, so that the process does not grow with what it has seen."""
@@ -181,7 +202,9 @@ def _decode(form: CacheFormat, cache: Path, source: Source) -> DecodedEpisode | 
     instructions, ids = np.unique(episode.instructions, return_inverse=True)
     tables = [np.ascontiguousarray(table, np.float32) for table in (episode.states, episode.actions)]
     notes = np.array(episode.notes, str)
-    np.savez(numbers, frames.stat().st_size, episode.first_frame, *tables, instructions, ids.astype(np.int32), notes)
+    corrections = () if episode.corrections is None else runs(episode.corrections)
+    size = frames.stat().st_size
+    np.savez(numbers, size, episode.first_frame, *tables, instructions, ids.astype(np.int32), notes, *corrections)
     return _load(frames)
 
 
@@ -199,10 +222,11 @@ def _decode_poses(form: CacheFormat, cache: Path, source: CartesianSource) -> De
 
 def _load(frames: Path) -> DecodedEpisode:
     with frames.with_suffix(".npz").open("rb") as file, np.load(file) as stored:
-        size, first_frame, states, actions, instructions, ids, notes = stored.values()
+        size, first_frame, states, actions, instructions, ids, notes, *corrections = stored.values()
     if frames.stat().st_size != size:
         raise EOFError(frames)
-    return DecodedEpisode(frames, int(first_frame), states, actions, instructions.tolist(), ids, notes.tolist())
+    spans = [span.tolist() for span in corrections]
+    return DecodedEpisode(frames, int(first_frame), states, actions, instructions.tolist(), ids, notes.tolist(), spans)
 
 
 def evenly_spaced(size: int, count: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -45,6 +46,23 @@ def test_a_condition_has_its_rate_times_and_inferences(trial, tmp_path):
     steps = np.mean([steps for bag in bags for steps in bag.cuts])
     assert first[:12] == pytest.approx(("a", 2, 3, 2 / 3, *wilson(2, 3), 0, 3, 5, 5, steps, 12))
     assert first.outcomes == "2 success, 1 fault" and second[:3] == ("b", 1, 3) and "ratio 1.4" in second.settings
+
+
+def test_a_success_with_a_takeover_is_not_the_policys_own(trial, tmp_path, page_of, capsys):
+    trial("a")
+    for name, outcome in (("helped", "success"), ("lost", "fault")):
+        bag = trial("a", outcome, write=False)
+        bag.status(0.5, "takeover", "grip stays as it is until the leader's has come to it")
+        for seconds, state in ((0.7, "takeover"), (1.5, "waiting"), (1.6, "running")):
+            bag.status(seconds, state)
+        bag.write(name)
+    [row], rows = condition_rows(read(tmp_path)), bag_rows(read(tmp_path))
+    assert (row.successes, row.trials, row.assisted, row.takeovers) == (1, 3, 1, 2)
+    assert [(row.result, row.takeovers) for row in rows] == [("success", 0), ("assisted", 1), ("failure", 1)]
+    print_results(tmp_path)
+    assert "a: 2 takeovers; 1 more succeeded with that help" in capsys.readouterr().out
+    page = page_of(tmp_path / "helped")
+    assert re.search(r"assisted.*Holds\s*0.*Takeovers\s*1\s*1.0 s", page.text, re.DOTALL)
 
 
 def test_what_has_no_result_is_named_and_not_counted(trial, script, tmp_path, capsys):

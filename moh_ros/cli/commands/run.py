@@ -36,7 +36,8 @@ def command(
     with connect(parse_namespace(namespace)) as client:
         result = client.send(goal, lambda reply: None if as_json else show(reply.activity))
     if as_json:
-        print(json.dumps(result.model_dump(include={"outcome", "reason", "seconds"}) | {"bag": result.bag or None}))
+        shown = result.model_dump(include={"outcome", "reason", "seconds", "takeovers"})
+        print(json.dumps(shown | {"bag": result.bag or None}))
     else:
         print(result.summary, *([f"bag: {result.bag}"] if result.bag else []), sep="\n")
     raise typer.Exit(INTERRUPTED if client.was_interrupted else int(not result.is_good))

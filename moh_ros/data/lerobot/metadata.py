@@ -22,6 +22,8 @@ from moh_ros.schema import Record
 TABLE_DAMAGE = (pa.ArrowException, OSError, KeyError)
 ROBOT_FILE = "meta/moh_robot.json"  # `moh dataset` writes it. The dataset's values are in that robot's model units.
 DEFECT_COLUMN = "moh/defect"  # In its list of episodes: why one is no example to imitate, or empty.
+INTERVENTION_COLUMN = "intervention"  # Of each step: whether a person commanded it. LeRobot's own name.
+CORRECTION_COLUMN = "correction"  # `moh dataset` writes it: whether the step is one of `Episode.corrections`.
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _log = logging.getLogger(__name__)

@@ -15,6 +15,7 @@ from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import Robot
 from moh_ros.convention import ConventionFile
 from moh_ros.data.episodes import (
+    CORRECTED,
     DataLayout,
     DataOptions,
     Episode,
@@ -27,7 +28,16 @@ from moh_ros.data.episodes import (
 from moh_ros.data.images import decompress
 from moh_ros.data.lerobot.dimensions import VectorFeature, check_positions, read_vectors
 from moh_ros.data.lerobot.index import SUCCESS_KEYS, Clip, EpisodeEntry, index_episodes
-from moh_ros.data.lerobot.metadata import TABLE_DAMAGE, DatasetInfo, camera_name, read_info, read_robot, read_tasks
+from moh_ros.data.lerobot.metadata import (
+    CORRECTION_COLUMN,
+    INTERVENTION_COLUMN,
+    TABLE_DAMAGE,
+    DatasetInfo,
+    camera_name,
+    read_info,
+    read_robot,
+    read_tasks,
+)
 from moh_ros.data.lerobot.units import Conversion, DatasetUnits, find_units, gains_and_offsets
 from moh_ros.embodiment import Dimension, Embodiment
 from moh_ros.errors import MohError, UnknownNameError
@@ -39,7 +49,8 @@ _BOOKKEEPING = (
     "index",
     "task_index",
     "next.done",
-    "intervention",
+    INTERVENTION_COLUMN,
+    CORRECTION_COLUMN,
     *SUCCESS_KEYS,
 )
 _UNNAMED = "the dimensions are not known to be joints (see --joints), so a model trained on them drives no arm"
@@ -61,6 +72,7 @@ class LeRobotSchema:
     robot: Robot | None
     task: str | None
     include_failed: bool
+    correction_key: str | None  # The column that marks a person's corrections.
 
 
 @dataclass(frozen=True)
@@ -100,10 +112,22 @@ class LeRobotSource:
             for frames in zip(*streams, strict=True):
                 sink(dict(zip(keys, frames, strict=True)))
         notes += self._notes(layout, times, instructions)
-        return Episode(states, actions, instructions, notes=tuple(notes))
+        corrections = self._corrections(rows)
+        notes += [] if corrections is None else [CORRECTED]
+        return Episode(states, actions, instructions, notes=tuple(notes), corrections=corrections)
+
+    def _corrections(self, rows: pa.Table) -> np.ndarray | None:
+        """None for an episode without any, and for one that is a person's all through: that is a demonstration."""
+        if (key := self.schema.correction_key) is None:
+            return None
+        marked = np.ravel(rows[key].to_pylist()).astype(bool)
+        if len(marked) != len(rows):
+            raise MohError(f"{key} is not one flag a row")
+        return marked if marked.any() and (key == CORRECTION_COLUMN or not marked.all()) else None
 
     def _rows(self, images: list[str]) -> pa.Table:
         columns = ["timestamp", "task_index", self.schema.state.key, self.schema.action.key, *images]
+        columns += filter(None, [self.schema.correction_key])
         parts = []
         for file in self.entry.tables:
             if not file.is_file():
@@ -189,8 +213,21 @@ def find_episodes(root: Path, robot: Robot | None, task: str | None, options: Da
         raise MohError(f"{root}: {error}") from None
     features = tuple(key for key in info.features if key not in _BOOKKEEPING)
     videos = tuple(key for key, feature in info.features.items() if feature.dtype == "video")
+    marks = next((key for key in (CORRECTION_COLUMN, INTERVENTION_COLUMN) if key in info.features), None)
     schema = LeRobotSchema(
-        root, info.fps, state, action, units, features, cameras, videos, layout, robot, task, options.include_failed
+        root,
+        info.fps,
+        state,
+        action,
+        units,
+        features,
+        cameras,
+        videos,
+        layout,
+        robot,
+        task,
+        options.include_failed,
+        marks,
     )
     tasks = {} if task else read_tasks(root, info)
     return [

@@ -30,7 +30,7 @@ ROLES = {
     "all": tuple(SETTINGS),
     "policy": ("moh_policy",),
     "arm": ("moh_sim", "moh_streamer", "moh_episodes", "moh_recorder"),
-    "teleop": ("moh_sim", "moh_recorder"),
+    "teleop": ("moh_sim", "moh_streamer", "moh_recorder"),
 }
 SIMULATOR_ONLY = ("seed", "viewer", "video", "camera_rate", "controllers")
 
@@ -54,9 +54,12 @@ def plan(words: Iterable[str]) -> list[Process]:
         raise MohError(f"{', '.join(idle)}: only for a simulated robot, and {robot.name} is real")
     if role == "teleop" and "record" not in given:
         raise MohError("role:=teleop records demonstrations, so it needs record:=DIR")
-    if role == "teleop" and (from_file["moh_streamer"] | explicit).get("dry_run"):
+    if role != "teleop" and "leader" in given:
+        raise MohError("leader: only for role:=teleop; in a rollout, the robot file's leader can always take over")
+    has_streamer = role != "teleop" or given.get("leader", False)
+    if not has_streamer and (from_file["moh_streamer"] | explicit).get("dry_run"):
         raise MohError("role:=teleop sends no commands, so dry_run would not keep the arm still")
-    wanted = {"moh_sim": robot.simulated, "moh_recorder": "record" in given}
+    wanted = {"moh_sim": robot.simulated, "moh_streamer": has_streamer, "moh_recorder": "record" in given}
     processes = []
     for node in (node for node in ROLES[role] if wanted.get(node, True)):
         values = given | from_file[node] | explicit
@@ -80,7 +83,7 @@ def plan(words: Iterable[str]) -> list[Process]:
 
 def read_arguments(words: Iterable[str]) -> dict[str, Any]:
     """Each argument that has a value, in its parameter's type."""
-    types: dict[str, Any] = dict.fromkeys(ARGUMENTS, str) | {"use_sim_time": bool, "namespace": RosName}
+    types: dict[str, Any] = dict.fromkeys(ARGUMENTS, str) | {"use_sim_time": bool, "leader": bool, "namespace": RosName}
     types |= {name: field.annotation for record in SETTINGS.values() for name, field in fields(record).items()}
     given: dict[str, Any] = {}
     for word in words:

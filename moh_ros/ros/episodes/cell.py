@@ -49,6 +49,7 @@ class CellState:
         self.status, self.request = Status(State.STOPPED), Request("", 0, 0.0, 0.0)
         self.command = np.full(len(robot.joint_names), np.nan)  # (joints,)
         self.has_status = self.has_started = self.has_homed = self.was_stopped = False
+        self.takeovers = 0  # In the latest rollout.
         self.judgement = ""  # What someone else has published on moh/outcome.
         self.bags: dict[str, str] = {}  # The path of the last closed bag, by its rollout.
         self._heard = self._own_stop_by = -inf
@@ -57,6 +58,8 @@ class CellState:
         if self.has_status and (stops := status.stops - self.status.stops):
             self.was_stopped |= stops != 1 or now > self._own_stop_by
             self._own_stop_by = -inf
+        self.takeovers *= status.rollout == self.status.rollout
+        self.takeovers += status.state is State.TAKEOVER and self.status.state is not State.TAKEOVER
         self.status, self.has_status, self._heard = status, True, now
         self.has_started |= status.state.in_rollout
         self.has_homed |= status.state is State.HOMING
@@ -68,7 +71,7 @@ class CellState:
         self._own_stop_by = now + ANSWER_TIME
 
     def is_streamer_lost(self, now: float) -> bool:
-        is_sending = self.status.state in (State.RUNNING, State.HOMING) or self.status.braking
+        is_sending = (self.status.state.is_active and self.status.state is not State.WAITING) or self.status.braking
         return is_sending and now - self._heard > SILENCE
 
     @property

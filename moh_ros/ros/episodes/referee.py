@@ -65,7 +65,7 @@ class Referee:
     def _count(self, now: float) -> None:
         """Time counts only while the policy has the arm, and rest only while its chunks are executed."""
         cell, state = self._cell, self._cell.status.state
-        elapsed, self._now = (now - self._now) * (state in (State.WAITING, State.RUNNING)), now
+        elapsed, self._now = (now - self._now) * state.is_policy, now
         if cell.task != self._task:
             self._task, self._task_seconds = cell.task, 0.0
         self.seconds += elapsed

@@ -92,7 +92,14 @@ class Script(ABC):
         tally.played += 1
         tally.successes += verdict == "success"
         tally.failures += verdict == "failure"
-        ending = Ending(outcome=outcome, reason=reason, seconds=seconds, rollout=state.status.rollout, trial=self.trial)
+        ending = Ending(
+            outcome=outcome,
+            reason=reason,
+            seconds=seconds,
+            takeovers=state.takeovers,
+            rollout=state.status.rollout,
+            trial=self.trial,
+        )
         self.cell.publish_ending(ending, tally.verdict)
         task = task_key(state.task)
         _log.info("episode %d, %s: %s after %.1f s: %s", tally.played, task, verdict or outcome, seconds, reason)

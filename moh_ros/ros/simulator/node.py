@@ -54,6 +54,7 @@ class SimNode(MohNode):
         self._joint_states = [self.create_publisher(JointState, topic, 10) for topic in robot.joint_states]
         self._cameras = {name: self.create_publisher(Image, camera.topic, 2) for name, camera in robot.cameras.items()}
         self.create_publisher(String, robot.description[0].topic, LATCHED).publish(String(data=arm_urdf(world.model)))
+        self._snapshots = self.create_publisher(Float64MultiArray, protocol.SIM_SNAPSHOT, 1)
         self._publish_transforms = transform_publisher(self)
         self.create_subscription(Float64MultiArray, protocol.PUSH, self._on_push, 1)
         self._scene = scene = Scene(world, settings)
@@ -158,6 +159,8 @@ class SimNode(MohNode):
             publisher.publish(
                 Image(header=header, height=height, width=width, encoding="rgb8", step=3 * width, data=data)
             )
+        if self._snapshots.get_subscription_count():
+            self._snapshots.publish(Float64MultiArray(data=array("d", self._world.snapshot().tobytes())))
         if self._settings.viewer:
             self._world.show()
 

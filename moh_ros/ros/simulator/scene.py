@@ -8,7 +8,7 @@ import numpy as np
 
 from moh_ros.control.messages import State, Status
 from moh_ros.errors import MohError
-from moh_ros.protocol import NOT_JUDGED
+from moh_ros.protocol import HAND_BACK, NOT_JUDGED
 from moh_ros.ros.settings import SimSettings
 from moh_ros.sim.expert import scatter_start
 from moh_ros.sim.success import TASKS, simulated_task
@@ -40,6 +40,8 @@ class Scene:
 
         A layout that no rollout has met comes again, so that a repeated call skips none.
         """
+        if self._settings.role == "teleop" and not self.status.is_resting:
+            raise MohError(f"the streamer moves the arm; call {HAND_BACK} first")
         task = task_key(self.task) if task_key(self.task) in TASKS else TASKS[0]
         self._layout += self._is_used
         if self._settings.role == "teleop":

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from rclpy.action import ActionClient
 
 from moh_ros.control.gripper import GripperGoals
@@ -31,12 +32,18 @@ class GripperAction(Output):
         if not self._not_ready and not self._client.server_is_ready():
             self._not_ready = f"no action server of the type {self._action.__name__} at {self._check.topic}"
 
+    def read_setpoint(self) -> Array | None:
+        """A takeover begins at the last goal, since a command of the policy that has not become one never must."""
+        if self._follower.state is State.TAKEOVER and self._goals.latest is not None:
+            return np.array([self._goals.latest])
+        return super().read_setpoint()
+
     def _begin(self, position: Array, is_held: bool) -> None:
         if not is_held:
             self._goals.forget()
 
     def _send(self, command: Array, tick_ns: int) -> None:
-        if self._follower.state not in (State.RUNNING, State.HOMING):
+        if self._follower.state not in (State.RUNNING, State.HOMING) and not self._follower.motion.led:
             return
         measured = self._follower.motion.watchdog.positions[self._columns]
         if (position := self._goals.update(command[0], measured[0], tick_ns / 1e9)) is not None:

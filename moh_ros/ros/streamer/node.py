@@ -26,6 +26,7 @@ from moh_ros.ros.streamer.cadence import Cadence
 from moh_ros.ros.streamer.emergency_stop import EmergencyStop
 from moh_ros.ros.streamer.gripper_output import GripperAction
 from moh_ros.ros.streamer.guarding import Guarding
+from moh_ros.ros.streamer.leader_input import LeaderInput
 from moh_ros.ros.streamer.outputs import CommandTopic, ForwardPosition, Interbotix, Output
 from moh_ros.ros.streamer.peers import Peers
 from moh_ros.ros.streamer.trajectory_output import Trajectory
@@ -62,6 +63,10 @@ class StreamerNode(MohNode):
         self._command_topic = CommandTopic(self, robot, settings.dry_run)
         self._peers, self._emergency = Peers(self, robot), EmergencyStop(self)
         self._guarding = Guarding(self, follower)
+        take_over = partial(self._move, follower.take_over)
+        self._leader = LeaderInput(
+            self, follower, lambda is_pressed: self._handle_service(take_over if is_pressed else follower.hand_back)
+        )
         self._autostart = settings.autostart
         self._ticked_at, self._repeat_at, self._exit_at, self._cycle_at = -inf, -inf, inf, 0.0
         self._asked: tuple[str, int] | None = None
@@ -74,6 +79,8 @@ class StreamerNode(MohNode):
         services: dict[str, Callable[[], None]] = {
             protocol.START: partial(self._move, follower.start),
             protocol.HOME: partial(self._move, lambda: follower.home(self._settings.value.home_pose)),
+            protocol.TAKE_OVER: take_over,
+            protocol.HAND_BACK: follower.hand_back,
             protocol.STOP: follower.stop,
             protocol.EMERGENCY_STOP: self._latch,
             protocol.RESET: self._reset,
@@ -97,7 +104,7 @@ class StreamerNode(MohNode):
         if (command := follower.tick(now, periods)) is not None and self._peers.arm is not None:
             for output in self._outputs:
                 output.send(command, self._cadence.tick_ns)
-            self._command_topic.send(command)
+            self._command_topic.send(command, is_led=follower.motion.led is not None)
         request = follower.request
         if request and ((request.rollout, request.serial) != self._asked or now >= self._repeat_at):
             self._asked, self._repeat_at = (request.rollout, request.serial), now + 0.75 * protocol.REPEAT
@@ -112,6 +119,7 @@ class StreamerNode(MohNode):
         follower, timeout = self._follower, self._robot.timeouts.joints_lost
         if self._emergency.poll():
             self._latch()
+        self._leader.refresh(now)
         arrivals = self._feed.refresh(now)
         for arrival in arrivals:
             if self._robot.joint_names[0].removeprefix(arrival.prefix) in arrival.names:

@@ -16,7 +16,6 @@ from moh_ros.control.executor import ChunkFollower
 from moh_ros.control.messages import State
 from moh_ros.control.robot import Array, Group, Robot
 from moh_ros.control.stream import CommandStream
-from moh_ros.protocol import SENT
 from moh_ros.ros.graph import LINGERS, other_publishers
 from moh_ros.ros.interfaces import command_type
 from moh_ros.ros.joint_feed import Arrival
@@ -135,12 +134,13 @@ class CommandTopic:
 
     def __init__(self, node: MohNode, robot: Robot, dry_run: bool) -> None:
         self._clock, self._message = node.get_clock(), JointState(name=list(robot.joint_names))
-        self._message.header.frame_id = "dry_run" if dry_run else SENT
+        self._marks = (protocol.DRY_RUN,) * 2 if dry_run else protocol.LIVE
         self._publisher = node.create_publisher(JointState, protocol.COMMAND, 10)
         self._turns = cycle(range(ceil(robot.control_rate_hz / 100)))  # At most 100 messages a second.
 
-    def send(self, command: Array) -> None:
+    def send(self, command: Array, is_led: bool) -> None:
         if next(self._turns) == 0:
+            self._message.header.frame_id = self._marks[is_led]
             self._message.header.stamp = self._clock.now().to_msg()
             self._message.position = array("d", command.tobytes())  # rclpy checks each value of any other form.
             self._publisher.publish(self._message)

@@ -28,6 +28,7 @@ def planned(bundle, tmp_path):
         ("role:=policy record:=bags", "policy"),
         ("role:=arm robot:=REAL record:=bags model:=on_the_other_host", "streamer episodes recorder"),
         ("role:=teleop record:=bags", "sim recorder"),
+        ("role:=teleop record:=bags leader:=true", "sim streamer recorder"),
     ],
 )
 def test_each_role_has_its_processes(planned, text, nodes):

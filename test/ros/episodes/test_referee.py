@@ -45,6 +45,17 @@ def test_only_a_policy_that_holds_the_arm_still_has_finished(joint, position, op
     assert play(joint, position, **options) == ending
 
 
+def test_a_takeover_is_counted_and_is_neither_rest_nor_the_policys_time():
+    cell, endings = CellState(ROBOT, "wave"), {}
+    referee = Referee(cell, RULES, 0)
+    for now in (tick / 20 for tick in range(1400)):
+        cell.set_status(Status(State.TAKEOVER if 2 <= now < 60 else State.RUNNING, "r"), now)
+        cell.set_command(ROBOT.poses["home"] | {"joint1": min(now, 1)}, now)
+        cell.request = Request("r", int(now * 3), 0, now)
+        endings.setdefault(referee.find_ending(now), (round(now), round(referee.seconds)))
+    assert endings["finished", "the policy has come to rest"] == (63, 5) and len(endings) == 2 and cell.takeovers == 1
+
+
 @pytest.mark.parametrize(("stops", "delay", "was_stopped"), [(1, 0.1, False), (2, 0.1, True), (1, 9, True)])
 def test_a_stop_of_its_own_hides_no_other(stops, delay, was_stopped):
     cell, status = CellState(ROBOT, "wave"), Status(State.STOPPED, stops=5)

@@ -7,6 +7,7 @@ from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.task import Future
+from sensor_msgs.msg import JointState
 
 from moh_ros import protocol
 from moh_ros.control.messages import State
@@ -80,3 +81,29 @@ def test_a_franka_hand_that_would_let_go_is_refused(ros, make_bench):
     bench.refuses("would let go of anything over 5 mm wide")
     hand.node.set_parameters([Parameter("default_grasp_epsilon.outer", value=0.08)])
     bench.start()
+
+
+def test_a_goal_that_the_policy_had_waiting_is_not_sent_after_a_takeover(ros, make_bench, monkeypatch):
+    pytest.importorskip("control_msgs.action")
+    monkeypatch.setattr("moh_ros.control.gripper.TRAVEL", 1e9)  # The next goal waits for as long as this test needs.
+    bench = make_bench(gripper="gripper_command")
+    hand, commands = Hand(bench, "gripper_command"), ros.collect(JointState, protocol.COMMAND)
+    leader = bench.arm.create_publisher(JointState, "moh/leader", 10)
+    reading = JointState(name=["a", "b", "finger"], position=[0.0, 0.0, 0.04])
+    bench.arm.create_timer(0.02, lambda: leader.publish(reading))
+    bench.add()
+    bench.finger, bench.object_width = lambda: 0.0, 0.02
+    bench.start()
+    ros.until(lambda: hand.goals)
+    bench.finger = lambda: 0.04
+    ros.until(lambda: commands[-1].position[2] == 0.04)
+    assert bench.call(protocol.TAKE_OVER).success
+    monkeypatch.undo()
+    ros.says("moh_streamer", "finger stays as it is")
+    ros.spin(1.0)
+    assert len(hand.goals) == 1
+    for opening in (0.0, 0.04):
+        reading.position[2] = opening
+        ros.until(lambda opening=opening: commands[-1].position[2] == opening)
+        ros.spin(0.2)
+    ros.until(lambda: hand.goals[-1] == 0.04)
