@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from itertools import cycle
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class CommandGenerator:
         unknown = np.full(len(robot.joint_names), np.nan)
         self._dry_run, self._read_setpoints = dry_run, read_setpoints or (lambda: unknown)
         self._retreat: Retreat | None = None
+        self._turns = cycle(range(self.timing.stride))  # The guard clears a leader's goal some 100 times a second.
         self._led_event: GuardEvent | None = None
         self._interrupted = self._must_retreat = False
         self._lag = self._travel = np.zeros(len(unknown))
@@ -188,7 +190,7 @@ class CommandGenerator:
         if self.has_stalled(periods):  # A forward controller has stood at its last command.
             stream.hold(stream.position)
         periods = periods if self.timing.look_ahead and not stream.at_rest else 1
-        if self.led:
+        if self.led and next(self._turns) == 0:
             self.led.read(self.pace * self.scaling)
         stream.advance(self.source or self._retreat, self.pace, periods, self.scaling)
         if stream.coasting and self.source is None:

@@ -78,6 +78,18 @@ def test_the_arm_brakes_follows_from_where_it_is_and_goes_back_to_the_policy(mak
     rig.assert_limits(None if robot == "sim_trajectory" else np.array(rig.sent)[:, :7])
 
 
+@pytest.mark.parametrize(("robot", "most"), [("sim", 0.06), ("sim_trajectory", 0.1)])
+def test_the_hardware_trails_the_leader_by_little(make_controller_rig, robot, most):
+    person = Person(rig := make_controller_rig(turn, robot=robot))
+    rig.run(0.3)
+    start, began, lags = person.take_over()[0], rig.now, []
+    while rig.now < began + 1:
+        person.pose[0] = ELSEWHERE[0] + 0.5 * (rig.now - began)
+        rig.tick()
+        lags.append(rig.now - began - (rig.pose[0] - start) / 0.5)
+    assert np.mean(lags[50:]) < most and np.diff(np.array(rig.sent)[-50:, 0]).min() > 0
+
+
 def test_a_grip_holds_until_the_leader_has_come_to_it(person):
     person.take_over()
     person.move(7, -0.03, 0.3)
