@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from math import inf
+from math import atan2, inf, sin
 from pathlib import Path
 
 import mujoco
@@ -51,15 +51,17 @@ def holds_bread(world: World) -> bool:
 
 
 def goes_wrong(world: World) -> bool:
-    """Whether the hand comes down, shuts or opens in the wrong place."""
-    *hand, height = pose_at(world.positions)[:3]
-    bread, bowl = (world.data.body(name).xipos[:2] for name in ("bread", "bowl"))
+    """Whether the hand comes down in the wrong place or at the wrong angle, or has shut on nothing."""
+    x, y, height, _, roll, opening = pose_at(world.positions)
+    bread = world.data.body("bread")
+    to_bowl = np.linalg.norm((bread.xipos - world.data.body("bowl").xpos)[:2])
     if holds_bread(world):
-        is_lowering = height < 0.08 and np.linalg.norm(bread - bowl) < 0.12
-        return bool(is_lowering and np.linalg.norm(bread - bowl) > 0.04)
-    if np.linalg.norm(bread - bowl) < 0.05:
+        return bool(height < 0.08 and 0.04 < to_bowl < 0.12)
+    if to_bowl < world.model.geom("bowl").size[0] or bread.xipos[2] > 0.03:  # It is there, or still falling.
         return False
-    return bool(world.positions[-1] < 0.008 or (height < 0.07 and np.linalg.norm(hand - bread) > 0.015))
+    askew = abs(sin(atan2(y, x) - roll - atan2(bread.xmat[3], bread.xmat[0])))
+    is_off = np.linalg.norm([x, y] - bread.xipos[:2]) > 0.02 or askew > 0.4
+    return bool(opening < 0.008 or (height < 0.085 and is_off))
 
 
 class Corrector(Expert):
@@ -194,8 +196,8 @@ def score(model: Path, episodes: int) -> list[bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.add_argument("--demonstrations", type=int, default=8, help="of the weak policy")
-    parser.add_argument("--rollouts", type=int, default=40)
+    parser.add_argument("--demonstrations", type=int, default=12, help="of the weak policy")
+    parser.add_argument("--rollouts", type=int, default=30)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the training that is scored")
     parser.add_argument("--episodes", type=int, default=150, help="of each evaluation; 0 only records")
