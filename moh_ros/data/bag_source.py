@@ -5,7 +5,7 @@ live observation path at the model's rate.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -80,22 +80,21 @@ class BagSource:
         names = {topic: name for name, topic in find_topics(contents.topics, replay.names).items()}
         for entry in read_bag(self.path, names):
             replay.add(names[entry.topic], entry._replace(time_ns=convert(entry.time_ns)) if convert else entry)
-
-        def on_step_clock(spans: Iterable[Iterable[int]]) -> list[list[int]]:
-            return [list(map(convert or int, span)) for span in spans]
-
-        episode, due_at, commands = replay.finish(*on_step_clock([rollout.bounds])[0])
-        led = on_step_clock(rollout.led_spans)
-        by_person, corrections = within(due_at, led) | rollout.is_demonstration, None
-        if rollout.takeovers:
-            sound = on_step_clock(
-                (t.start_ns, t.end_ns) for t in rollout.corrections(robot.simulated) or rollout.takeovers
-            )
-            corrections = find_corrections(by_person & within(due_at, sound), commands / Limits(robot).span)
+        retime = convert or int
+        start_ns, end_ns = map(retime, rollout.bounds)
+        taken = rollout.corrections(robot.simulated) or rollout.takeovers  # The latter for --include-failed.
+        if taken and (whole := replay.without_gaps(start_ns, retime(taken[0].start_ns), end_ns)) != (start_ns, end_ns):
+            start_ns, end_ns = whole
+            notes.append("an input has a gap, so only the part around the first takeover is used")
+        episode, due_at, commands = replay.finish(start_ns, end_ns)
+        by_person, corrections = within(due_at, rollout.led_spans, retime) | rollout.is_demonstration, None
+        if taken:
+            inside = within(due_at, [(takeover.start_ns, takeover.end_ns) for takeover in taken], retime)
+            corrections = find_corrections(by_person & inside, commands / Limits(robot).span)
             if corrections.any():
                 notes.append(CORRECTED)
             elif not defect:
-                defect = "a person took over, and did not move the arm"
+                defect = "a person took over, and no motion of theirs was recorded"
                 notes.append(bad_example(defect, self.include_failed))
         if convert:
             notes.append("the robot's clock ran at another pace than the recorder's, so steps are timed by the stamps")
@@ -230,6 +229,13 @@ class BagReplay:
             self._clock_offset = stamp_ns(message) - entry.time_ns if stamp_ns(message) else 0
         if self._next is None and not self._observer.fault(now):
             self._next = entry.time_ns
+
+    def without_gaps(self, start_ns: int, kept_ns: int, end_ns: int) -> tuple[int, int]:
+        """The longest span within the first and last time that has `kept_ns` in it, and no stale input."""
+        stale_ns = round(1e9 * max(self._robot.timeouts.camera, self._robot.timeouts.joint_states))
+        after = [time + self._period + 1 for time, _ in self._faults if start_ns <= time < kept_ns]
+        before = [max(time - stale_ns, kept_ns - 1) for time, _ in self._faults if kept_ns <= time <= end_ns]
+        return max([start_ns, *after]), min([end_ns, *before])
 
     def finish(self, start_ns: int, end_ns: int) -> tuple[Episode, np.ndarray, np.ndarray]:
         """The episode between two times in nanoseconds, when its (T,) actions were due, and the (T, joints) targets."""

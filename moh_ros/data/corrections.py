@@ -1,6 +1,6 @@
 """Which steps of a rollout are a person's corrections."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from moh_ros.data.episodes import runs
 _TREMOR = 0.002  # The share of a joint's range by which a hand at rest, or a leader's encoder, may move it.
 
 
-def within(times: np.ndarray, spans: Iterable[Sequence[int]]) -> np.ndarray:
-    """(T,) which of `times` lie between the two ends of any of `spans`."""
+def within(times: np.ndarray, spans: Iterable[Sequence[int]], retime: Callable[[int], int]) -> np.ndarray:
+    """(T,) which of `times` lie between the two ends of any of `spans`, which `retime` puts on their clock."""
     inside = np.zeros(len(times), bool)
     for first, last in spans:
-        inside |= (first <= times) & (times <= last)
+        inside |= (retime(first) <= times) & (times <= retime(last))
     return inside
 
 

@@ -24,17 +24,17 @@ POLICY, TAKEOVER = [("running", 10, -1)], [("takeover", 4, 0), ("takeover", 12, 
 HANDED_BACK = [*TAKEOVER, ("waiting", 1, 0)]
 
 
-def write(path, phases, outcome="", robot=ROBOT):
+def write(path, phases, outcome="", robot=ROBOT, blind=()):
     """The blue of a picture tells its step. The gripper is told to shut, and stalls on an object."""
     steps = [(state, way) for state, count, way in phases for _ in range(count)]
     pose = np.append(ROBOT.pose("home")[:7], 0)
     with BagWriter(path, robot.model_dump_json(), "wave") as bag:
         for step, (state, way) in enumerate(steps):
             now = (step + 1) * 50_000_000
-            if (not step or state != steps[step - 1][0]) and "teleop" not in dict(steps):
+            if not step or state != steps[step - 1][0]:
                 fields = {"name": state, "level": 0, "message": "why", "hardware_id": "r", "values": []}
                 bag.write("moh/status", now - 2, messages.build(STATUS, **fields))
-            for camera in robot.cameras.values():
+            for camera in robot.cameras.values() if step not in blind else ():
                 bag.write(camera.topic, now, messages.image(now, np.full((16, 16, 3), (0, 0, 3 * step), np.uint8)))
             pose[0] += 0.02 * way + 0.001 * (-1) ** step
             bag.write("joint_states", now, messages.joint_state(now, robot.joint_names, [*pose[:7], 0.02]))
@@ -82,12 +82,19 @@ def test_only_the_persons_motion_is_learnt_also_through_a_dataset(tmp_path, phas
     ("phases", "reason"),
     [
         ([*TAKEOVER, ("fault", 2, 0)], r"its takeover ended in a fault \(why\)"),
-        ([("takeover", 9, 0), *POLICY, ("stopped", 2, 0)], "did not move the arm"),
+        ([("takeover", 9, 0), *POLICY, ("stopped", 2, 0)], "no motion of theirs"),
     ],
 )
 def test_a_rollout_without_a_sound_correction_is_left_out(tmp_path, phases, reason):
     with pytest.raises(MohError, match=reason):
         load(write(tmp_path / "bag", [*POLICY, *phases], "success"), tmp_path / "cache")
+
+
+@pytest.mark.parametrize("blind", [range(5, 20), range(60, 99)], ids=["before", "after"])
+def test_a_camera_that_fails_the_policy_costs_no_correction(tmp_path, blind):
+    phases = [*POLICY * 3, *HANDED_BACK, *POLICY * 3, ("fault", 2, 0)]
+    dataset = load(write(tmp_path / "bag", phases, blind=blind), tmp_path / "cache")
+    assert dataset.frames(np.arange(len(dataset)))[:, 0, 8, 8, 2].tolist() == list(range(96, 135, 3))
 
 
 def test_a_demonstration_through_the_streamer_has_the_squeeze_and_not_the_homing(tmp_path):
@@ -99,6 +106,11 @@ def test_a_demonstration_through_the_streamer_has_the_squeeze_and_not_the_homing
     assert episode.corrections is None and episode.by_person.all() and not episode.notes
     assert (episode.actions[:, 7] == 0).all() and (episode.states[:, 7] == 0.02).all()
     assert len(episode.actions) == 21 and (np.diff(episode.actions[:20, 0]) > 0).all()
+
+
+def test_a_demonstration_that_a_fault_has_cut_short_is_left_out(tmp_path):
+    with pytest.raises(MohError, match="had a fault"):
+        load(write(tmp_path / "bag", [("teleop", 20, 1), ("fault", 8, 0)]), tmp_path / "cache")
 
 
 def test_what_follows_a_correction_is_not_in_the_loss(tmp_path, tiny):

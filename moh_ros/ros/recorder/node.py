@@ -91,6 +91,9 @@ class RecorderNode(MohNode):
             self.create_trigger_service(protocol.RECORD_START, self._start_demonstration)
             self.create_trigger_service(protocol.RECORD_STOP, self._close)
             self.create_trigger_service(protocol.RECORD_DISCARD, self._discard)
+            # So that training knows of a fault in a demonstration that a leader gives through the streamer.
+            add_status = partial(self._add, protocol.STATUS, DiagnosticStatus)
+            self.create_subscription(DiagnosticStatus, protocol.STATUS, add_status, LATCHED_QUEUE, raw=True)
         else:
             for topic in self._texts:
                 self.create_subscription(String, topic, partial(self._on_text, topic), LATCHED, raw=True)
