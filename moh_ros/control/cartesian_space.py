@@ -48,7 +48,8 @@ class CartesianSpace:
         if idle := ", ".join(compress(robot.model_names, ~(free | named))):
             raise MohError(f"the model has no action for {idle} of robot {robot.name}, and its tools need none to move")
         if tools:
-            self._ik = InverseKinematics(description, tools, free, robot.limit("min"), robot.limit("max"))
+            home = np.array([robot.poses.get("home", {}).get(name, np.nan) for name in robot.joint_names])
+            self._ik = InverseKinematics(description, tools, free, robot.limit("min"), robot.limit("max"), home)
         self._description = description
 
     def not_ready_reason(self) -> str:

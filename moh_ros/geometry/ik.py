@@ -18,6 +18,7 @@ _LEVER, _SHORT_LEVER = 0.3, 0.02  # Metres that count as much as a radian. With 
 _CONVERGED, _STALLED = 2e-4, 1e-4  # Metres of error, and radians of a correction.
 # Near a singularity, a step takes over `_LARGE_MOVE` of a joint, and over `_LARGE_GAIN` for each metre of the tool.
 _LARGE_MOVE, _LARGE_GAIN = 0.1, 15.0
+_PULL, _MAX_PULL = 10.0, 0.2  # Shares of the way to the posture: for each metre of a step, and at most.
 _SINGULAR_VALUE = 0.005  # The Jacobian's least, in metres a radian.
 
 
@@ -40,15 +41,27 @@ class InverseKinematics:
     Args:
         tools: each tool's frame in `description`, by the name that errors give it.
         lower, upper: (joints,) the limits.
+        posture: (joints,) what spare freedom is spent on coming back to, or NaN. Without one, noise in the goals makes
+            an elbow wander. It acts only while the tool moves, and not on the joints that aim the arm and roll
+            the tool: the first and the last.
     """
 
     def __init__(
-        self, description: Description, tools: Mapping[str, int], free: np.ndarray, lower: np.ndarray, upper: np.ndarray
+        self,
+        description: Description,
+        tools: Mapping[str, int],
+        free: np.ndarray,
+        lower: np.ndarray,
+        upper: np.ndarray,
+        posture: np.ndarray,
     ) -> None:
         self._description, self._names, self._frames = description, list(tools), list(tools.values())
         self._free, self._lower, self._upper = np.flatnonzero(free), lower[free], upper[free]
         self._chains = np.array([description.moved_by(frame)[free] for frame in self._frames])
         few = self._chains.sum(axis=1) < 6
+        self._posture, self._pulled = np.nan_to_num(posture[free]), np.isfinite(posture[free])
+        inner = [np.flatnonzero(chain)[1:-1] for chain in self._chains if chain.sum() > 6]
+        self._pulled &= np.isin(np.arange(len(self._free)), [joint for joints in inner for joint in joints])
 
         def solver(lever: float, tolerance: float, damping: float, iterations: int) -> Solver:
             weights = np.repeat([(1, _SHORT_LEVER if each else lever) for each in few], 3)
@@ -101,9 +114,10 @@ class InverseKinematics:
     def _solve(self, solver: Solver, goals: list[pin.SE3], error: np.ndarray) -> np.ndarray | None:
         """Moves to remove `error`. Returns what is left of it; None if that is tolerated."""
         weighted = error * solver.weights
-        for _ in range(solver.iterations):
+        pull = min(_PULL * weighted.dot(weighted) ** 0.5, _MAX_PULL) if solver is self._exact else 0.0
+        for iteration in range(solver.iterations):
             before = self._joints
-            self._move(self._corrected(solver, weighted))
+            self._move(self._corrected(solver, weighted, 0.0 if iteration else pull))
             weighted = (error := self._error(goals)) * solver.weights
             if weighted.dot(weighted) < _CONVERGED**2:
                 return None
@@ -119,12 +133,16 @@ class InverseKinematics:
         rows = [pin.getFrameJacobian(self._model, self._data, frame, pin.LOCAL) for frame in self._frames]
         return _stack(rows).dot(self._coupling)
 
-    def _corrected(self, solver: Solver, weighted: np.ndarray) -> np.ndarray:
+    def _corrected(self, solver: Solver, weighted: np.ndarray, pull: float) -> np.ndarray:
         """The nearest joints that remove the error, to first order. Others make up for one that is at a limit."""
         jacobian, now = self._jacobian() * solver.weights[:, None], self._joints
         damping = (weighted.dot(weighted) / 2 + solver.damping) * self._identity  # A far goal takes short moves.
+        preferred = now
+        if pull:
+            preferred = now + (bias := (self._posture - now) * (pull * self._pulled))
+            weighted = weighted - jacobian.dot(bias)
         while True:
-            wanted = now + dposv(jacobian.dot(jacobian.T) + damping, weighted)[1].dot(jacobian)
+            wanted = preferred + dposv(jacobian.dot(jacobian.T) + damping, weighted)[1].dot(jacobian)
             allowed = np.minimum(np.maximum(wanted, self._lower), self._upper)
             if allowed.tolist() == wanted.tolist():
                 return allowed

@@ -12,7 +12,6 @@ from sensor_msgs.msg import JointState
 
 from moh_ros.control.limits import Limits
 from moh_ros.data.images import decode, frame
-from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
 from moh_ros.errors import MohError
 from moh_ros.policy.deployment import Deployment
@@ -165,14 +164,17 @@ class Doctor(MohNode):
                 yield Finding("ok", subject, f"{check.topic} takes {group.output} commands")
 
     def _state(self) -> Iterator[Finding]:
+        space = self._deployment.space
         try:
-            state = self._deployment.space.state(self._observer.observe(self._listened).joints)
-        except InputError as error:
+            if space.not_ready_reason() and (description := self._description.load()):
+                space.describe(description)
+            state = space.state(self._observer.observe(self._listened).joints)
+        except MohError as error:
             yield Finding("error", "state", f"the model would get no input: {error}", "fix the findings above")
             return
         model = self._deployment.model
         rows = zip(
-            self._deployment.space.embodiment.state,
+            space.embodiment.state,
             state,
             model.normalize_state(state),
             model.typical_state,

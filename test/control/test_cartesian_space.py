@@ -8,6 +8,7 @@ from moh_ros.control.cartesian_space import cartesian_embodiment
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.limits import Limits
 from moh_ros.control.messages import Request
+from moh_ros.control.robot import load_robot
 from moh_ros.convention import ROTATIONS, pose_entries
 from moh_ros.embodiment import Embodiment
 from moh_ros.errors import ChunkEndedError, MohError
@@ -117,6 +118,16 @@ def test_an_arm_needs_no_gripper_and_joint_actions_may_go_with_a_state_of_poses(
         space = robot_space(robot, Embodiment(**dict(poses) | {"actions": actions}))
         assert space.state(measured).shape == (9,)
         np.testing.assert_allclose(space.targets(space.labels(commands, measured), measured), commands[:, 0], atol=2e-3)
+
+
+def test_an_elbow_comes_back_towards_home_but_only_while_the_tool_moves():
+    robot = load_robot("sim")
+    space = robot_space(robot, embodiment("x,y,z,rx,ry,rz,grip", deltas="step"))
+    measured = np.array([[-0.8, -0.1, 0.8, -2.2, 0, 2.15, 0.8, 0.04], np.zeros(8)])
+    np.testing.assert_allclose(space.targets(np.tile(np.eye(7)[6], (30, 1)), measured), [measured[0]] * 30, atol=1e-9)
+    targets = space.targets(np.tile([[0, 0, 0.005, 0, 0, 0, 1], [0, 0, -0.005, 0, 0, 0, 1]], (40, 1)), measured)
+    assert abs(targets[-1, 2]) < 0.2 and np.abs(np.diff(targets, axis=0)).max() < 0.04
+    assert_same_poses(robot, targets[1::2], load_description(robot).tool_poses(measured[0]))
 
 
 def test_a_spare_joint_makes_up_for_one_at_its_limit_and_without_one_the_chunk_ends(tooled_robot):

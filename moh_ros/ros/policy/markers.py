@@ -32,8 +32,10 @@ class MarkerPublisher:
 
     def describe(self, description: Description) -> None:
         """The description's root is no TF frame, so markers go in the root link of its first URDF."""
-        first = self._robot.description[0]
-        self._root, self._from_root = description.root_link.removeprefix(first.prefix), transform(first).inverse()
+        self._root, self._from_root = (
+            self._tf_frame(description.root_link),
+            transform(self._robot.description[0]).inverse(),
+        )
         self._obstacles = [self._obstacle(name, obstacle) for name, obstacle in self._robot.obstacles.items()]
         self._description = description
 
@@ -64,7 +66,12 @@ class MarkerPublisher:
             upright = pin.Quaternion.FromTwoVectors(np.array([0.0, 0.0, 1.0]), np.array(obstacle.plane))
             pose = pose * pin.SE3(upright.matrix(), np.zeros(3))
         size = obstacle.box or (PLANE, PLANE, SHEET)
-        return _marker(f"obstacles/{name}", Marker.CUBE, obstacle.frame or self._root, pose, size, OBSTACLE)
+        frame = self._tf_frame(obstacle.frame) if obstacle.frame else self._root
+        return _marker(f"obstacles/{name}", Marker.CUBE, frame, pose, size, OBSTACLE)
+
+    def _tf_frame(self, link: str) -> str:
+        """A link as its own URDF names it, without the robot file's prefix."""
+        return min((link.removeprefix(source.prefix) for source in self._robot.description), key=len)
 
 
 def _marker(name: str, shape: int, frame: str, pose: pin.SE3, size: tuple, colour: tuple) -> Marker:

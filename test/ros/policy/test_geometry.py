@@ -16,8 +16,10 @@ from moh_ros.control.robot import load_robot
 from moh_ros.geometry.description import load_description
 from moh_ros.geometry.urdf import read_text
 from moh_ros.policy.bundle import load_bundle, save_bundle
+from moh_ros.policy.deployment import Deployment
 from moh_ros.policy.manifest import Manifest, Scaling
 from moh_ros.resources import shipped
+from moh_ros.ros.doctor import Doctor
 from moh_ros.ros.node import LATCHED, LATEST
 from moh_ros.ros.policy import markers
 from moh_ros.ros.policy.node import PolicyNode
@@ -75,11 +77,18 @@ def test_a_cartesian_model_waits_for_the_urdf_and_says_what_ends_a_chunk(ros, bu
     chunks = start(ros, model=bundle, robot=str(tmp_path / "arm.yaml"))
     assert ros.set("moh_policy", "model", str(tmp_path / "model")).successful
     ros.says("moh_policy", "none has come on robot_description")
+    doctor = ros.add(Doctor, Deployment(str(tmp_path / "arm.yaml"), str(tmp_path / "model")))
+
+    def state():
+        return next(each for each in doctor.examine("torch", "bf16", tmp_path / "seen.png") if each.subject == "state")
+
+    ros.until(lambda: "none has come on robot_description" in state().text)
     urdf = ros.probe.create_publisher(String, "robot_description", LATCHED)
     urdf.publish(String(data=read_text(SIM.description[0].urdf)))
     values = ros.says("moh_policy", "the last chunk ended early: step")
     assert "hand would miss it by" in values["ended"] and 1 < int(values["steps"]) < 8
     ahead = load_description(SIM).tool_poses(protocol.decode_chunk(chunks[-1]).values)[:, 0, 0, 3]
     assert np.diff(ahead) == pytest.approx(0.1, abs=1e-3)
+    ros.until(lambda: state().level == "ok")
     sensors.pose.update(joint2=1.5, joint4=-0.45)
     ros.until(lambda: any("step 1 is" in protocol.decode_hold(hold).reason for hold in holds))
