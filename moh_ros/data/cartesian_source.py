@@ -47,9 +47,8 @@ class CartesianSource:
             embodiment = preferred
         else:
             embodiment = cartesian_embodiment(self._find_robot()[0], own.rate_hz)
-        # Each entry of a 6D rotation, too, is learnt as its change from the observed one.
-        pairs = enumerate(zip(embodiment.state, embodiment.actions, strict=False))
-        poses = [dim for dim, (state, action) in pairs if state == action and action.quantity == "cartesian"]
+        positions = [dim for pose in pose_columns(embodiment.actions).values() for dim in pose.position]
+        poses = [dim for dim in positions if embodiment.actions[dim] in embodiment.state[dim : dim + 1]]
         relative = (*poses, *relative_dims(embodiment, self.source.find_robot()[0]))
         return replace(layout, embodiment=embodiment, delta_dims=relative if embodiment.deltas == "none" else ())
 

@@ -104,6 +104,7 @@ class Manifest(Record):
     state: Scaling
     actions: Scaling
     delta_dims: tuple[NonNegativeInt, ...] = Field((), description="Actions relative to the same state entry.")
+    relative_rotations: bool = Field(False, description="6D rotations are learnt as turns from the observed ones.")
     state_limits: dict[NonNegativeInt, tuple[float, float]] = Field(
         default_factory=dict, description="For state entries that hardly varied: the range that they are clipped to."
     )

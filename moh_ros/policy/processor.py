@@ -63,6 +63,10 @@ class Normalizer:
 def model_space(manifest: Manifest) -> ActionSpace:
     """From absolute values in the units of the training data to the network's normalised ones."""
     convention = named_space(manifest.joint_space, manifest.state.dims, manifest.actions.dims)
+    if manifest.relative_rotations and manifest.embodiment:
+        from moh_ros.policy.turn_space import TurnSpace  # SciPy is slow to import.
+
+        convention = TurnSpace(manifest.embodiment)
     return ChainedSpace(convention, DeltaSpace(manifest.delta_dims, manifest.actions.dims), Normalizer(manifest))
 
 

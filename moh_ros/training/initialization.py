@@ -84,6 +84,8 @@ def make_manifest(config: ModelConfig, dataset: Dataset, steps: np.ndarray, init
         _log.warning("The data lies far outside the statistics of --init in %s, so they are measured anew", outlying)
     fields |= {"state": Scaling.identity(state_dims), "actions": Scaling.identity(action_dims)}
     fields |= {"delta_dims": layout.delta_dims, "resize": dataset.resize}
+    if (body := layout.embodiment) and body.convention and body.deltas == "none":
+        fields["relative_rotations"] = True
     return with_statistics(Manifest.parse(fields, "the model for this data"), dataset, steps)
 
 

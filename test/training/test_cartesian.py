@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from moh_ros.control.cartesian_space import cartesian_embodiment
 from moh_ros.control.joint_space import robot_space
 from moh_ros.control.robot import load_robot
 from moh_ros.convention import ConventionFile, load_convention
@@ -25,6 +26,7 @@ from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.manifest import read_manifest
 from moh_ros.policy.policy import load_policy
 from moh_ros.policy.runner import PolicyRunner
+from moh_ros.policy.turn_space import TurnSpace
 from moh_ros.sim.kinematics import HOME
 from moh_ros.training.dataset import CacheFormat, load_dataset
 from moh_ros.training.open_loop import evaluate
@@ -100,7 +102,7 @@ def test_joint_bags_become_poses_from_the_same_cache_and_a_cartesian_model_stays
         return read_manifest(tmp_path / name)
 
     poses = run("poses", init=tiny, action_space="cartesian")
-    assert poses.delta_dims == tuple(range(9)) and poses.embodiment.convention.grippers["gripper"].open == 1
+    assert poses.delta_dims == (0, 1, 2) and poses.relative_rotations and poses.embodiment.convention.grippers["gripper"].open == 1
     assert run("tuned", init=str(tmp_path / "poses")).embodiment == poses.embodiment
     assert run("joints", init=str(tmp_path / "poses"), action_space="joint").embodiment == SIM.embodiment()
     assert len(list((tmp_path / "cache").glob("*.frames"))) == 6
@@ -108,6 +110,15 @@ def test_joint_bags_become_poses_from_the_same_cache_and_a_cartesian_model_stays
     episode, joints = (each.read(each.layout(), lambda images: None) for each in (source, source.source))
     wanted = load_description(SIM).tool_poses(joints.actions)[:, 0]
     np.testing.assert_allclose(episode.actions[:, :6], np.c_[wanted[:, :3, 3], wanted[:, :3, 0]], atol=1e-9)
+
+
+def test_a_roll_of_the_wrist_is_learnt_as_one_number():
+    embodiment, rolls = cartesian_embodiment(SIM, 20), np.linspace(0, -2.8, 8)
+    joints = HOME + np.outer(rolls, np.eye(8)[6])
+    poses, space = robot_space(SIM, embodiment).state(np.stack([joints, 0 * joints], axis=1)), TurnSpace(embodiment)
+    labels = space.labels(poses[None], poses[:1])
+    np.testing.assert_allclose(labels[0, :, 3:9], np.outer(rolls, np.eye(6)[2]), atol=1e-8)
+    np.testing.assert_allclose(space.targets(labels[0], poses[0]), poses, atol=1e-8)
 
 
 def test_a_bag_of_another_recorder_gives_poses_by_its_robot_description(demos, tmp_path):
@@ -149,7 +160,7 @@ def test_a_dataset_of_poses_gives_the_same_numbers_however_it_writes_them(tmp_pa
     dataset = read(write_dataset(tmp_path / "data", values[:-1], values[1:], names), SIM, **options)
     wanted = np.c_[POSES[:, :3], matrices[:, :, 0], matrices[:, :, 1], POSES[:, 6]]
     np.testing.assert_allclose([dataset.states, dataset.actions], [wanted[:-1], wanted[1:]], atol=1e-5)
-    assert dataset.layout.delta_dims == tuple(range(9))
+    assert dataset.layout.delta_dims == (0, 1, 2)
 
 
 def test_liberos_dataset_keeps_its_own_values_and_its_models_are_checked_against_it(tmp_path, tiny):
