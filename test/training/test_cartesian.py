@@ -102,7 +102,11 @@ def test_joint_bags_become_poses_from_the_same_cache_and_a_cartesian_model_stays
         return read_manifest(tmp_path / name)
 
     poses = run("poses", init=tiny, action_space="cartesian")
-    assert poses.delta_dims == (0, 1, 2) and poses.relative_rotations and poses.embodiment.convention.grippers["gripper"].open == 1
+    assert (
+        poses.delta_dims == (0, 1, 2)
+        and poses.relative_rotations
+        and poses.embodiment.convention.grippers["gripper"].open == 1
+    )
     assert run("tuned", init=str(tmp_path / "poses")).embodiment == poses.embodiment
     assert run("joints", init=str(tmp_path / "poses"), action_space="joint").embodiment == SIM.embodiment()
     assert len(list((tmp_path / "cache").glob("*.frames"))) == 6
