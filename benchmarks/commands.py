@@ -155,6 +155,8 @@ def cases(size: int) -> Iterator[tuple[str, str, str | Callable[[], tuple[str, s
     yield "dataset", f"{9 * size} episodes", f"dataset {bags} --out dataset{size}RUN"
     yield "eval", f"{9 * size} episodes", f"eval demo --episodes {3 * size} --seed 77"
     yield "eval --data", f"{9 * size} episodes", f"eval demo --data {bags}"
+    yield "sweep", f"{3 * size} episodes a setting", f"sweep demo --episodes {size} --seed 77"
+    yield "sweep --data", f"{9 * size} episodes", f"sweep demo --data {bags}"
     launch = f"launch task:=pen_in_drawer episodes:=1 seed:=77 speed_scale:={1 / size} record:=rollout{size}RUN"
     yield "launch", f"an episode at speed {1 / size:g}", launch
     yield "report", "that bag", f"report rollout{size}cold --out report{size}.html"

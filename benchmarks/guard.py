@@ -34,8 +34,9 @@ from moh_ros.errors import MohError, UnknownNameError
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.deployment import Deployment
 from moh_ros.progress import run_all
-from moh_ros.sim.evaluation import Condition, Rollout
+from moh_ros.sim.evaluation import Condition
 from moh_ros.sim.kinematics import JOINTS, joints_at
+from moh_ros.sim.rollout import Rollout
 from moh_ros.sim.success import TASKS
 from moh_ros.sim.world import MAX_SPREAD, TICK, World
 

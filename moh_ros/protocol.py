@@ -30,6 +30,7 @@ URDF_TOPIC = "moh/urdf"  # std_msgs/String, only in bags: a JSON list, with the 
 
 # For people and bags.
 DISAGREEMENT = "moh/disagreement"  # std_msgs/Float64MultiArray, (H,). The first label is "step " and the chunk's token.
+SCORES = "moh/scores"  # The same, of what the consensus rule compares with the threshold.
 THRESHOLD = "moh/threshold"  # std_msgs/Float64.
 GATE_WEIGHTS = "moh/gate_weights"  # std_msgs/Float64MultiArray, (H, horizons), labelled likewise.
 INFERENCE = "moh/inference"  # diagnostic_msgs/DiagnosticArray with the chunk's header: steps, threshold, times, stamps.

@@ -17,6 +17,7 @@ EXTRAS = {
     "import": "policy",
     "report": "report",
     "serve": "serve",
+    "sweep": "onnx,sim,train",
     "train": "train",
 }
 

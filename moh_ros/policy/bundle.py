@@ -1,6 +1,5 @@
 """A model bundle on disk: a manifest, safetensors weights and a tokenizer."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +12,15 @@ from torch import Tensor, nn
 
 from moh_ros.errors import MohError
 from moh_ros.model.model import MohModel, empty_model
-from moh_ros.policy.manifest import MANIFEST_FILE, TOKENIZER_FILE, Manifest, TextPrompt, find_bundle, read_manifest
+from moh_ros.policy.manifest import (
+    MANIFEST_FILE,
+    TOKENIZER_FILE,
+    Manifest,
+    TextPrompt,
+    find_bundle,
+    read_manifest,
+    write_manifest,
+)
 from moh_ros.scratch import scratch_folder
 
 SHARD_BYTES = 256 << 20  # Writing holds one shard in memory.
@@ -72,7 +79,7 @@ def save_bundle(
     folder.mkdir(parents=True, exist_ok=True)
     metadata = {"horizons": str(list(manifest.model.horizons))}
     with scratch_folder(folder) as draft:
-        (draft / MANIFEST_FILE).write_text(json.dumps(manifest.model_dump(mode="json"), indent=1) + "\n")
+        write_manifest(draft, manifest)
         for index, shard in enumerate(_shards(weights)):
             save_file(shard, path := draft / f"weights-{index:03}.safetensors", metadata)
             shutil.copymode(draft / MANIFEST_FILE, path)  # safetensors makes its files private.

@@ -25,6 +25,7 @@ class StoredModel(Protocol):
     frame_shapes: dict[str, tuple[int, int]]  # Height and width, of each camera whose frames need a certain shape.
     horizons: tuple[int, ...]
     consensus: Consensus  # The settings that it runs with by default.
+    knows_gripper: bool  # Whether its chunks say when a gripper is open.
     observation_steps: int  # That it sees at once: the present one, and those before it.
     instructions: tuple[str, ...]  # The only ones that it takes; empty if it takes any text.
     typical_state: np.ndarray
@@ -48,7 +49,7 @@ class BundleModel:
         self.manifest = manifest = read_manifest(folder)
         self.embodiment, self.cameras, self.horizons = manifest.embodiment, manifest.cameras, manifest.model.horizons
         self.frame_shapes: dict[str, tuple[int, int]] = {}
-        self.consensus, self.observation_steps = Consensus(), 1
+        self.consensus, self.knows_gripper, self.observation_steps = manifest.consensus, bool(manifest.grippers), 1
         self.instructions = manifest.prompt.instructions if isinstance(manifest.prompt, TaskPrompt) else ()
         self.typical_state = np.array(manifest.state.centre[0])
         self._tokenizer = PromptTokenizer(manifest, folder / TOKENIZER_FILE)
@@ -90,7 +91,6 @@ class Deployment:
 
     Attributes:
         cameras: the model's, less masked ones.
-        consensus: the settings that the model runs with, unless the user gives others.
         history: for an `Observer`, the seconds by which the earlier observations that the model sees lie back.
     """
 
@@ -100,8 +100,11 @@ class Deployment:
         self.space = robot_space(self.robot, self.model.embodiment)
         self.cameras = self.robot.find_cameras(self.model.cameras)
         self.horizons, self.rate_hz = self.model.horizons, self.space.embodiment.rate_hz
-        self.consensus = self.model.consensus
         self.history = tuple(steps / self.rate_hz for steps in range(self.model.observation_steps - 1, 0, -1))
+
+    def consensus(self, given: Consensus) -> Consensus:
+        """The settings in force: the model's own where none are `given`. Refuses those that it cannot meet."""
+        return given.over(self.model.consensus, self.horizons, self.model.knows_gripper)
 
     def check_task(self, task: str) -> None:
         """Refuses a task, given by its key or its text, that the model cannot take."""

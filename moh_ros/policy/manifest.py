@@ -12,6 +12,7 @@ from moh_ros.embodiment import Embodiment
 from moh_ros.errors import MohError
 from moh_ros.model.config import ConvStemConfig, ModelConfig
 from moh_ros.policy.action_spaces import named_space
+from moh_ros.policy.consensus import Consensus
 from moh_ros.resources import resolve
 from moh_ros.schema import Record
 
@@ -112,6 +113,10 @@ class Manifest(Record):
     resize: Resize = "antialiased"
     joint_space: Literal["robot", "pi_aloha"] = Field("robot", description="The convention of the statistics.")
     serving: Serving = Serving()
+    grippers: dict[NonNegativeInt, Literal[1, -1]] = Field(
+        default_factory=dict, description="The actions that are grippers, each with the sign in which it opens."
+    )
+    consensus: Consensus = Field(Consensus(), description="The settings that it runs with, unless others are given.")
 
     @model_validator(mode="after")
     def _check_parts_fit(self) -> "Manifest":
@@ -130,6 +135,8 @@ class Manifest(Record):
             raise ValueError(f"delta_dims must be distinct and from 0 to {min(state, actions) - 1}")
         if any(dim >= state or low > high for dim, (low, high) in self.state_limits.items()):
             raise ValueError(f"state_limits need entries from 0 to {state - 1}, each with its lower limit first")
+        if any(dim >= actions or dim in self.delta_dims for dim in self.grippers):
+            raise ValueError(f"grippers must be from 0 to {actions - 1}, and none of delta_dims")
         named_space(self.joint_space, state, actions)
         return self
 
@@ -146,6 +153,10 @@ class Manifest(Record):
             if body.state[dim] != body.actions[dim] and body.deltas == "none":
                 raise ValueError(f"delta dimension {dim} adds an action ({body.actions[dim]}) to {body.state[dim]}")
         return self
+
+    def consensus_with(self, given: Consensus) -> Consensus:
+        """The settings in force: the bundle's own where none are `given`. Refuses those that it cannot meet."""
+        return given.over(self.consensus, self.model.horizons, bool(self.grippers))
 
 
 def find_bundle(model: str | Path) -> Path:
@@ -170,6 +181,10 @@ def read_manifest(model: str | Path) -> Manifest:
             f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}; update moh_ros"
         )
     return Manifest.parse(fields, path)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST_FILE).write_text(json.dumps(manifest.model_dump(mode="json"), indent=1) + "\n")
 
 
 def read_json(path: Path) -> object:

@@ -90,6 +90,8 @@ class Processor:
         self.prompt_tokenizer = PromptTokenizer(manifest, bundle.tokenizer)
         self.random = np.random.default_rng(seed)
         self.space = model_space(manifest)
+        self._grippers = list(manifest.grippers)
+        self._opening = np.sign(manifest.actions.scale[0])[self._grippers] * list(manifest.grippers.values())
 
     def encode(
         self, images: Mapping[str, ArrayLike], state: ArrayLike, prompt: str, noise: ArrayLike | None = None
@@ -108,7 +110,9 @@ class Processor:
     def decode(self, outputs: ModelOutputs, state: ArrayLike) -> Chunk:
         """`state` is the (S,) one that `encode` was given."""
         actions = self.space.targets(outputs.actions, np.asarray(state))
-        return Chunk(actions, outputs.disagreement, outputs.gate_weights, outputs.actions)
+        # The centre of a gripper's statistics lies between the values at which its demonstrations were shut and open.
+        is_open = (outputs.actions[:, self._grippers] * self._opening > 0).any(1) if self._grippers else None
+        return Chunk(actions, outputs.disagreement, outputs.gate_weights, outputs.actions, is_open)
 
 
 def _picture(images: Mapping[str, ArrayLike], camera: str) -> NDArray[np.uint8]:

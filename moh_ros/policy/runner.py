@@ -26,6 +26,7 @@ class Chunk:
     disagreement: NDArray[np.float32]  # (H,)
     gate_weights: NDArray[np.float32]  # (H, horizons), of the last denoising step
     normalized_actions: NDArray[np.float32]  # (H, A), as the model gave them
+    is_open: NDArray[np.bool_] | None = None  # (H,), whether any gripper is; None if the policy knows of none
 
 
 class ChunkPolicy(Protocol):
@@ -57,7 +58,8 @@ class MultiStepPolicy(Protocol):
 class InferenceResult(NamedTuple):
     chunk: Chunk
     targets: np.ndarray  # A row for each step to execute, on the action space's outer side.
-    threshold: float  # Of the disagreement.
+    scores: np.ndarray  # (H,), by the consensus rule.
+    threshold: float  # Of the scores.
     model_seconds: float
     ended: str = ""  # Why there are fewer `targets` than agreed steps, if there are.
 
@@ -94,10 +96,12 @@ class PolicyRunner:
             raise NonFiniteActionsError(
                 "the model's actions are not finite; is the state in the units of its training data?"
             )
-        steps, threshold = consensus.cut(chunk.disagreement, self.policy.horizons)
+        scores = consensus.score(chunk.disagreement, chunk.is_open)
+        steps, threshold = consensus.cut(scores, self.policy.horizons)
         try:
-            return InferenceResult(chunk, self.space.targets(chunk.actions[:steps], measured), threshold, seconds)
+            targets, ended = self.space.targets(chunk.actions[:steps], measured), ""
         except ChunkEndedError as error:
             if not len(error.targets):
                 raise
-            return InferenceResult(chunk, error.targets, threshold, seconds, str(error))
+            targets, ended = error.targets, str(error)
+        return InferenceResult(chunk, targets, scores, threshold, seconds, ended)

@@ -63,6 +63,7 @@ def rollout_handlers(
 
     yield protocol.CHUNK, chunks.add_chunk
     yield protocol.INFERENCE, chunks.add_inference
+    yield protocol.SCORES, lambda entry, now: chunks.add_array("scores", 1, entry, now)
     yield protocol.DISAGREEMENT, lambda entry, now: chunks.add_array("disagreement", 1, entry, now)
     yield protocol.THRESHOLD, chunks.add_threshold
     yield protocol.STATUS, events.add_status

@@ -38,10 +38,12 @@ class RecordedChunk:
     rate_hz: float
     limit: int
     age_ms: float
+    rule: str = "paper"
     model_ms: float = math.nan
     latency_ms: float = math.nan
     threshold: float = math.nan
     disagreement: np.ndarray | None = None
+    scores: np.ndarray | None = None  # By the consensus rule.
     gate_weights: np.ndarray | None = None
 
     @property
@@ -60,8 +62,9 @@ class ChunkCollector:
         message, info = entry.parse(), self._events.info
         steps, age_ms = protocol.decode_chunk(message), (entry.time_ns - stamp_ns(message)) / 1e6
         limit = info.consensus.max_steps(info.horizons) if info.consensus and info.horizons else 0
+        rule = (info.consensus or Consensus()).rule
         self._chunks.append(
-            RecordedChunk(now, steps.request, len(steps.values), max(steps.rate_hz, 1e-4), limit, age_ms)
+            RecordedChunk(now, steps.request, len(steps.values), max(steps.rate_hz, 1e-4), limit, age_ms, rule)
         )
 
     def add_inference(self, entry: Entry, _: float) -> None:
@@ -97,12 +100,14 @@ class ChunkCollector:
             vars(chunk).update(self._by_token.get(chunk.request, {}))
             if not 0 < usual_age < 5e3:  # The camera's clock is not the recorder's.
                 chunk.age_ms = math.nan
-        if any("threshold" in values for values in self._by_token.values()):
-            return chunks
-        times = np.array([chunk.time for chunk in chunks])
-        for name, parts in self._by_time.items():
-            for part, owner in match_by_time(times, np.array([time for time, _ in parts])).items():
-                setattr(chunks[owner], name, parts[part][1])
+        if not any("threshold" in values for values in self._by_token.values()):
+            times = np.array([chunk.time for chunk in chunks])
+            for name, parts in self._by_time.items():
+                for part, owner in match_by_time(times, np.array([time for time, _ in parts])).items():
+                    setattr(chunks[owner], name, parts[part][1])
+        for chunk in chunks:
+            if chunk.scores is None and chunk.rule == "paper":  # The topic of the scores need not be recorded then.
+                chunk.scores = chunk.disagreement
         return chunks
 
 
@@ -174,11 +179,11 @@ def measure_timing(chunks: Sequence[RecordedChunk], events: EventCollector) -> C
 
 
 def sweep_ratios(chunks: Sequence[RecordedChunk], events: EventCollector) -> RatioSweep | None:
-    """Cuts the chunks at each of `RATIOS`, under the last recorded settings. None without those or any disagreement."""
+    """Cuts the chunks at each of `RATIOS`, under the last recorded settings. None without those or any scores."""
     horizons, last = events.info.horizons, events.info.consensus
     if not horizons or last is None:
         return None
-    known = [(chunk, values) for chunk in chunks if (values := chunk.disagreement) is not None]
+    known = [(chunk, values) for chunk in chunks if (values := chunk.scores) is not None and chunk.rule == last.rule]
     known = [(chunk, values) for chunk, values in known if len(values) == max(horizons)]
     if not known:
         return None

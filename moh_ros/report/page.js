@@ -85,16 +85,16 @@ function drawLane(lane) {
   lane.style.height = `${Math.max(0, ...boxes.map((box) => box.bottom))}px`;
 }
 
-function explain({ steps, limit, disagreement, threshold }) {
+function explain({ steps, limit, scores, threshold }) {
   if (steps === limit) return `${steps} steps, the most that the settings allow.`;
-  const isOver = threshold !== null && disagreement?.[steps] >= threshold;
+  const isOver = threshold !== null && scores?.[steps] >= threshold;
   return isOver ? `${steps} steps, since step ${steps + 1} is over the threshold.` : `${steps} steps.`;
 }
 
 function inspect(index) {
   inspected = index;
   const chunk = data.chunks[index];
-  const values = chunk.disagreement ?? [];
+  const values = chunk.scores ?? [];
   byId("chunk-title").textContent = `Chunk ${index * data.stride + 1} of ${data.count}, at ${chunk.time.toFixed(2)} s`;
   byId("chunk-text").textContent = explain(chunk);
   byId("chunk").hidden = !values.some(Boolean); // It was not recorded, or the model has one horizon.
@@ -107,7 +107,7 @@ function inspect(index) {
   const xaxis = { fixedrange: true, showgrid: false, ticks: "", range: [0.5, (values.length || chunk.steps) + 0.5] };
   const color = values.map((_, step) => (step < chunk.steps ? BLUE : PALE));
   const bars = { type: "bar", x0: 1, y: values, marker: { color }, hovertemplate: "step %{x}: %{y:.4g}<extra></extra>" };
-  const yaxis = { fixedrange: true, title: { text: "disagreement", font }, gridcolor: "var(--well)" };
+  const yaxis = { fixedrange: true, title: { text: "score", font }, gridcolor: "var(--well)" };
   yaxis.range = [0, 1.15 * Math.max(chunk.threshold, ...values) || 1];
   const shapes = chunk.threshold === null ? [cut] : [cut, threshold];
   if (!byId("chunk").hidden) plot("chunk", { data: [bars], layout: { ...common, bargap: 0.15, xaxis, yaxis, shapes } });

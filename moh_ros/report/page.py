@@ -63,6 +63,6 @@ def _chunk(chunk: RecordedChunk) -> dict[str, Any]:
         "steps": chunk.steps,
         "limit": chunk.limit,
         "threshold": rounded(chunk.threshold, 6),
-        "disagreement": None if chunk.disagreement is None else rounded(chunk.disagreement, 6),
+        "scores": None if chunk.scores is None else rounded(chunk.scores, 6),
         "gate": None if chunk.gate_weights is None else rounded(chunk.gate_weights.T),
     }

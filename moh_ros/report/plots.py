@@ -99,8 +99,8 @@ def _chunk_rows(run: RecordedRun, shown: Sequence[RecordedChunk]) -> Iterator[Su
     depth = max(max(chunk.limit, chunk.steps) for chunk in shown) + 3
     levels = np.full((depth, len(columns)), np.nan)
     for index, chunk in enumerate(columns):
-        if chunk and chunk.disagreement is not None and chunk.threshold > 0:
-            levels[: len(chunk.disagreement), index] = chunk.disagreement[:depth] / chunk.threshold
+        if chunk and chunk.scores is not None and chunk.threshold > 0:
+            levels[: len(chunk.scores), index] = chunk.scores[:depth] / chunk.threshold
     cells = _heatmap(levels, _AGREEMENT, "step %{y}: %{z:.2f} × the threshold")
     cells |= {"x": edges, "y0": 1, "zmin": 0, "zmax": 2}
     steps = [chunk.steps + 0.5 if chunk else None for chunk in (*columns, columns[-1])]
@@ -108,7 +108,7 @@ def _chunk_rows(run: RecordedRun, shown: Sequence[RecordedChunk]) -> Iterator[Su
     corners = [(x, y) for at, (x, now) in enumerate(zip(edges, steps, strict=True)) for y in (steps[at - 1], now)][1:]
     cut = {"x": [x for x, _ in corners], "y": [y for _, y in corners], "mode": "lines", "hoverinfo": "skip"}
     cut["line"] = {"color": INK, "width": 1.5}
-    key = f"disagreement {_key('■', 'var(--blue-soft)', 'under')} {_key('■', ORANGE, 'over the threshold')}"
+    key = f"score {_key('■', 'var(--blue-soft)', 'under')} {_key('■', ORANGE, 'over the threshold')}"
     heading = f"<b>Chunks</b>   {key if np.isfinite(levels).any() else ''} {_key('━', INK, 'the cut')}"
     yield Subplot("step", 150, [cells, cut], {"range": [0.5, depth + 0.5], "showgrid": False}, heading)
 

@@ -99,7 +99,9 @@ def _describe_consensus(run: RecordedRun) -> str:
     if (last := run.events.info.consensus) is None:
         return ""
     text = (
-        f"fixed_steps {last.fixed_steps}" if last.fixed_steps else f"ratio {last.ratio:g}, min_steps {last.min_steps}"
+        f"fixed_steps {last.fixed_steps}"
+        if last.fixed_steps
+        else f"{last.rule} rule, ratio {last.ratio:g}, min_steps {last.min_steps}"
     )
     return text + " at the end" * any(change.name.startswith("consensus.") for change in run.events.changes)
 

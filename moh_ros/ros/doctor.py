@@ -202,7 +202,7 @@ class Doctor(MohNode):
         while len(times) < 3 or (len(times) < 30 and times[-1] - times[0] < 2):
             policy.predict(*inputs)
             times.append(time.perf_counter())
-        seconds, consensus = float(np.median(np.diff(times)[1:])), self._deployment.consensus
+        seconds, consensus = float(np.median(np.diff(times)[1:])), self._deployment.model.consensus
         setting = "fixed_steps" if consensus.fixed_steps else "min_steps"
         steps = seconds * rate_hz
         text = f"{policy.backend_name} takes {seconds * 1e3:.1f} ms, or {steps:.2f} steps at {rate_hz:g} Hz"

@@ -96,13 +96,13 @@ class PolicyService:
     def __init__(
         self, policy: "Policy", consensus: Consensus, whole_chunk: bool = False, prompt: str | None = None
     ) -> None:
-        self._policy, self._consensus, self._whole_chunk = policy, consensus, whole_chunk
+        self._policy, self._whole_chunk = policy, whole_chunk
+        self._consensus = consensus = policy.manifest.consensus_with(consensus)
         self._runner = PolicyRunner(policy, ChainedSpace())  # Clients speak in the units of the training data.
         self._prompt = policy.manifest.serving.prompt if prompt is None else instruction(prompt)
-        consensus.check(policy.horizons)
         if self._prompt is not None:
             policy.processor.prompt_tokenizer.check(self._prompt)
-        if len(policy.horizons) > 1 and not (whole_chunk or consensus.fixed_steps):
+        if consensus.ratio_has_effect(policy.horizons) and not whole_chunk:
             log.info(
                 "Replies hold the %d to %d agreed steps. For a client that always executes K, pass --fixed-steps K",
                 *(consensus.min_steps, consensus.max_steps(policy.horizons)),
@@ -127,16 +127,18 @@ class PolicyService:
         noise = request.get("noise")
         if not isinstance(noise, np.ndarray | None):
             raise MohError("'noise' must be a NumPy array")
-        if len(policy.horizons) == 1 and not consensus.fixed_steps:  # No consensus: the client chooses, as with openpi.
+        if len(policy.horizons) == 1 and consensus.rule == "paper" and not consensus.fixed_steps:
+            # There is no consensus: the client chooses, as with openpi.
             steps = min(policy.horizons[0], client.exact_steps or policy.horizons[0])
             consensus = consensus.model_copy(update={"fixed_steps": steps})
         state, prompt = client.read_state(request), self._read_prompt(request)
-        chunk, agreed, threshold, seconds, _ = self._runner.infer(images, state, prompt, consensus, noise)
+        chunk, agreed, scores, threshold, seconds, _ = self._runner.infer(images, state, prompt, consensus, noise)
         # Clients may index every array by step, so none is shorter than the actions.
         return {
             "actions": chunk.actions if whole_chunk else agreed,
             "replan_steps": len(agreed),
             "disagreement": chunk.disagreement,
+            "scores": scores,
             "threshold": threshold,
             "gate_weights": chunk.gate_weights,
             "policy_timing": {"infer_ms": 1000 * seconds},
@@ -146,9 +148,8 @@ class PolicyService:
         changes, whole_chunk = request.get("consensus", {}), request.get("whole_chunk", self._whole_chunk)
         if not isinstance(changes, dict) or not isinstance(whole_chunk, bool):
             raise MohError("'consensus' must be a map, and 'whole_chunk' true or false")
-        consensus = Consensus.parse(self._consensus.model_dump() | changes, "consensus") if changes else self._consensus
-        consensus.check(self._policy.horizons)
-        return consensus, whole_chunk
+        consensus = Consensus.parse(self._consensus.model_dump() | changes, "consensus")
+        return self._policy.manifest.consensus_with(consensus), whole_chunk
 
     def _read_prompt(self, request: Request) -> str:
         prompt = request.get("prompt")

@@ -16,7 +16,7 @@ from moh_ros.sim.success import CHECKS, DROPS, TASKS, simulated_task
 
 SHIFT = 0.06  # Metres either way, along x and y.
 TURN = radians(35)  # Either way, for the bread and the pen.
-MAX_SPREAD = 2.5
+MAX_SPREAD = 3.0
 SPOT = (0.66, -0.03)
 
 SCENE = Path(__file__).with_name("scene.xml")

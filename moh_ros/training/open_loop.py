@@ -1,9 +1,10 @@
 """Checks a model without a robot: how far its chunks are from what the demonstrations did next."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from moh_ros.data.episodes import DataLayout, DataOptions
 from moh_ros.errors import MohError
 from moh_ros.policy.manifest import read_manifest
 from moh_ros.policy.policy import Policy, load_policy
+from moh_ros.policy.runner import Chunk
 from moh_ros.progress import track
 from moh_ros.scratch import scratch_folder
 from moh_ros.tasks import instruction
@@ -57,16 +59,11 @@ class OpenLoopReport:
         return table
 
 
-def evaluate(
-    model: str | Path,
-    data: Sequence[Path],
-    plots: Path | None = None,
-    robot: str | None = None,
-    task: str | None = None,
-    backend: str = "auto",
-    options: DataOptions | None = None,
-) -> OpenLoopReport:
-    """Predicts from up to `MAX_CHUNKS` observations, spread evenly. Draws two pictures in the folder `plots`."""
+@contextmanager
+def recorded_episodes(
+    model: str | Path, data: Sequence[Path], robot: str | None, task: str | None, options: DataOptions | None
+) -> Iterator[tuple[Dataset, Callable[[str], Policy]]]:
+    """Yields `data` as the model sees it, and a function from a back end's name to the policy for its cameras."""
     manifest = read_manifest(model)
     options = (options or DataOptions()).for_model(manifest.embodiment)
     sources = find_sources(data, load_robot(robot) if robot else None, task and instruction(task), options)
@@ -79,31 +76,50 @@ def evaluate(
             raise MohError(f"the data has {ours} state and action dimensions, and the model {theirs}")
         if outlying := outlying_dimensions(manifest, dataset):
             _log.warning("The data lies far outside the model's statistics in %s; check its units", outlying)
-        policy = load_policy(model, backend, masked=masked, seed=0)
+        yield dataset, partial(load_policy, model, masked=masked, seed=0)
+
+
+def evaluate(
+    model: str | Path,
+    data: Sequence[Path],
+    plots: Path | None = None,
+    robot: str | None = None,
+    task: str | None = None,
+    backend: str = "auto",
+    options: DataOptions | None = None,
+) -> OpenLoopReport:
+    """Predicts from up to `MAX_CHUNKS` observations, spread evenly. Draws two pictures in the folder `plots`."""
+    with recorded_episodes(model, data, robot, task, options) as (dataset, load):
+        policy = load(backend)
+        manifest = policy.manifest
         steps = evenly_spaced(len(dataset), MAX_CHUNKS)
         truth, recorded = dataset.chunks(steps, manifest.model.chunk_steps)
         held = dataset.actions[np.maximum(steps - 1, dataset.starts[dataset.episodes_of(steps)]), None]
         counts = np.where(recorded.any(0), recorded.sum(0), np.nan)[:, None]
         error, still_error = (
             (np.abs(guess - truth) * recorded[..., None]).sum(0) / counts
-            for guess in (_predict(policy, dataset, steps), held)
+            for guess in (_actions(policy, dataset, steps), held)
         )
         names = [action.joint for action in manifest.embodiment.actions] if manifest.embodiment else None
-        joints = names or [f"action {index}" for index in range(ours[1])]
+        joints = names or [f"action {index}" for index in range(manifest.actions.dims)]
         report = OpenLoopReport(joints, error, still_error, len(dataset.names), len(steps))
         if plots is not None:
             starts = np.arange(0, dataset.starts[1], max(1, dataset.starts[1] // _EXAMPLE_CHUNKS))
             plots.mkdir(parents=True, exist_ok=True)
             plot_errors(plots / "error_by_step.png", joints, error, still_error)
             example = dataset.actions[: dataset.starts[1]]
-            plot_episode(plots / "first_episode.png", joints, example, starts, _predict(policy, dataset, starts))
+            plot_episode(plots / "first_episode.png", joints, example, starts, _actions(policy, dataset, starts))
     return report
 
 
-def _predict(policy: Policy, dataset: Dataset, steps: np.ndarray) -> np.ndarray:
-    """The (N, H, D) actions that `policy` gives at each of the dataset's `steps`."""
+def predict(policy: Policy, dataset: Dataset, steps: np.ndarray) -> list[Chunk]:
+    """What `policy` gives at each of the dataset's `steps`."""
     outputs = (policy.backend.run(dataset.encode(policy.processor, step)) for step in track(steps, "Predicting"))
-    return np.array([chunk.actions for chunk in map(policy.processor.decode, outputs, dataset.states[steps])])
+    return list(map(policy.processor.decode, outputs, dataset.states[steps]))
+
+
+def _actions(policy: Policy, dataset: Dataset, steps: np.ndarray) -> np.ndarray:
+    return np.array([chunk.actions for chunk in predict(policy, dataset, steps)])
 
 
 def plot_errors(path: Path, joints: Sequence[str], error: np.ndarray, still_error: np.ndarray) -> None:

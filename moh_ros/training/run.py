@@ -28,6 +28,7 @@ from moh_ros.tasks import instruction
 from moh_ros.training.batches import BatchLoader, FrameLoader
 from moh_ros.training.checkpoints import Checkpoints, latest_checkpoint
 from moh_ros.training.dataset import CacheFormat, Dataset, load_dataset
+from moh_ros.training.grippers import with_consensus
 from moh_ros.training.initialization import architecture, build_model, choose_cameras, make_manifest
 from moh_ros.training.modes import fit_to_memory, free_bytes, is_large, merged_weights, set_mode
 from moh_ros.training.monitor import Monitor
@@ -106,7 +107,7 @@ class TrainingRun:
     def _fit(self, dataset: Dataset) -> dict[str, Any]:
         settings, recipe, init, processes = self._settings, self._recipe, self._init, self._processes
         training_steps, held_steps = dataset.split(settings.validation)
-        manifest = make_manifest(self._config, dataset, training_steps, init)
+        manifest = with_consensus(make_manifest(self._config, dataset, training_steps, init), dataset, init)
         torch.manual_seed(settings.seed)
         model = build_model(manifest, init)
         bundle = Bundle(init.folder if init else self._out, manifest, model)  # With the tokenizer of `init`.

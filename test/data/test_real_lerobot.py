@@ -106,8 +106,8 @@ def test_a_policy_gives_the_same_actions_through_us_as_through_lerobot(root, kin
     measured = [np.stack([joints, 0 * joints]) for joints in deployment.space.targets(episode.states, None)]
     for step in (0, 8):
         earlier = [(frames[step - 1], measured[step - 1])] if step and deployment.history else []
-        ours = runner.infer(frames[step], measured[step], "wave", deployment.consensus, [[step]], earlier)
+        ours = runner.infer(frames[step], measured[step], "wave", deployment.model.consensus, [[step]], earlier)
         np.testing.assert_array_equal(ours.chunk.actions[: len(ours.targets)], theirs[step : step + 8])
     if deployment.history:
-        forgetful = runner.infer(frames[8], measured[8], "wave", deployment.consensus, [[8]])
+        forgetful = runner.infer(frames[8], measured[8], "wave", deployment.model.consensus, [[8]])
         assert abs(forgetful.chunk.actions - theirs[8:]).max() > 1e-3

@@ -51,3 +51,20 @@ def test_wrong_settings_are_refused_by_name(name, value):
 def test_settings_that_the_model_cannot_meet_are_refused(name):
     with pytest.raises(MohError, match=name):
         Consensus(**{name: 31}).check(DEFAULT_HORIZONS)
+
+
+def test_the_gripper_rule_runs_few_steps_with_an_open_hand_and_more_at_a_higher_ratio():
+    def steps(open_steps, ratio=1.1):
+        consensus = Consensus(rule="gripper", ratio=ratio)
+        return consensus.cut(consensus.score(np.zeros(24), np.arange(24) < open_steps), (24,))[0]
+
+    assert (steps(24), steps(4), steps(0)) == (7, 12, 18)
+    assert (steps(24, 0.1), steps(24, 1.4), steps(0, 100)) == (5, 9, 24)
+
+
+def test_a_setting_that_is_not_given_is_the_models_own():
+    own = Consensus(rule="gripper", ratio=1.3)
+    assert Consensus(min_steps=6).over(own, (24,), True) == Consensus(rule="gripper", ratio=1.3, min_steps=6)
+    assert Consensus(rule="paper", ratio=1.1).over(own, (24,), False) == Consensus()
+    with pytest.raises(MohError, match="which way its gripper opens"):
+        Consensus().over(own, (24,), False)

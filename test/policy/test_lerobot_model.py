@@ -88,7 +88,7 @@ def test_joints_go_in_the_datasets_order_and_units_and_come_back_in_the_robots(p
     deployment = Deployment("so101", str(policy(values, NAMES[::-1]).parent))
     assert (deployment.rate_hz, deployment.horizons, deployment.history) == (30, (20,), ())
     radians = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
-    result = deployment.load("auto").infer(frames(), np.stack([radians, 0 * radians]), "go", deployment.consensus)
+    result = deployment.load("auto").infer(frames(), np.stack([radians, 0 * radians]), "go", deployment.model.consensus)
     [step] = echo.steps
     expected = [0.6 * 52.087 + 9.091, *np.degrees(radians[4::-1]) * per_degree]
     np.testing.assert_allclose(step["observation.state"], expected, rtol=1e-5)
@@ -101,7 +101,8 @@ def test_a_history_reaches_the_policy_oldest_first(policy, echo):
     deployment = Deployment("so101", str(policy(type="diffusion", n_obs_steps=3, chunk_size=None, n_action_steps=20)))
     assert deployment.history == pytest.approx((2 / 30, 1 / 30))
     runner, joints = deployment.load("auto"), [np.full((2, 6), value) for value in (0.1, 0.2, 0.3)]
-    runner.infer(frames(), joints[2], "go", deployment.consensus, [[0.5]], [(frames(), each) for each in joints[:2]])
+    earlier = [(frames(), each) for each in joints[:2]]
+    runner.infer(frames(), joints[2], "go", deployment.model.consensus, [[0.5]], earlier)
     assert [step["observation.state"][0] for step in echo.steps] == pytest.approx(np.degrees([0.1, 0.2, 0.3]))
     assert echo.seed is not None
     runner.policy.predict(*deployment.blank_inputs("go"))

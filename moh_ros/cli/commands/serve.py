@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from moh_ros.backends.names import check_names
-from moh_ros.cli.options import Model, Ratio, names, parse_consensus
+from moh_ros.cli.options import MinHorizons, MinSteps, Model, Ratio, Rule, names, parse_consensus
 
 
 def command(
@@ -13,9 +13,10 @@ def command(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     host: Annotated[str, Option(help="0.0.0.0 lets in anybody who can reach this host.")] = "127.0.0.1",
     prompt: Annotated[str | None, Option(help="For clients that send none.")] = None,
+    rule: Rule = None,
     ratio: Ratio = None,
-    min_steps: Annotated[int | None, Option(help="Steps that always count as agreed. [default: 5]")] = None,
-    min_horizons: Annotated[int | None, Option(help="Horizons that must reach a step for it to be agreed.")] = None,
+    min_steps: MinSteps = None,
+    min_horizons: MinHorizons = None,
     fixed_steps: Annotated[int, Option(help="Return this many steps, in place of consensus.")] = 0,
     whole_chunk: Annotated[bool, Option("--whole-chunk", help="Return every step, agreed or not.")] = False,
     masked: Annotated[str | None, Option(help="Cameras of the model that the clients lack.")] = None,
@@ -27,17 +28,15 @@ def command(
     import asyncio
     import signal
 
-    from moh_ros.policy.consensus import Consensus
     from moh_ros.policy.manifest import read_manifest
     from moh_ros.serve.server import Server, bind_socket
     from moh_ros.serve.service import PolicyService
 
     check_names(backend, precision)
-    horizons = read_manifest(model).model.horizons
+    manifest = read_manifest(model)
     if min_steps is None:
-        min_steps = min(Consensus().min_steps, horizons[-1])
-    consensus = parse_consensus(ratio=ratio, min_steps=min_steps, min_horizons=min_horizons, fixed_steps=fixed_steps)
-    consensus.check(horizons)
+        min_steps = min(manifest.consensus.min_steps, manifest.model.chunk_steps)
+    consensus = manifest.consensus_with(parse_consensus(rule, ratio, min_steps, min_horizons, fixed_steps))
 
     with bind_socket(host, port) as listener:
         from moh_ros.policy.policy import load_policy

@@ -25,7 +25,14 @@ from moh_ros.protocol import CHUNK, FORMAT, INFO_TOPIC, ROBOT_TOPIC, STATUS, TAS
 FLUSH_PERIOD_S = 1.0
 LATCHED_TOPICS = (ROBOT_TOPIC, TASK_TOPIC, INFO_TOPIC, STATUS, CHUNK)
 # These never share an MCAP chunk with a frame, so that a report of many bags decompresses no frames.
-_SUMMARY_TOPICS = (*LATCHED_TOPICS, protocol.DISAGREEMENT, protocol.THRESHOLD, protocol.INFERENCE, protocol.RESULT)
+_SUMMARY_TOPICS = (
+    *LATCHED_TOPICS,
+    protocol.DISAGREEMENT,
+    protocol.SCORES,
+    protocol.THRESHOLD,
+    protocol.INFERENCE,
+    protocol.RESULT,
+)
 _TEXT = "std_msgs/msg/String"
 _UNLIMITED = {"sec": 9223372036, "nsec": 854775807}
 _LATCHED_PROFILE = {  # By rmw's numbers: keep the last, reliable, transient local, automatic liveliness.

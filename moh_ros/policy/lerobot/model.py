@@ -80,6 +80,7 @@ class LeRobotModel:
         if (steps := config.n_action_steps or config.chunk_size) is None:
             raise MohError("config.json has neither n_action_steps nor chunk_size, so the policy gives no chunks")
         self.horizons: tuple[int, ...] = (config.chunk_size or steps,)
+        self.knows_gripper = False
         self.consensus = Consensus(fixed_steps=steps, min_steps=min(steps, Consensus().min_steps))
         self.observation_steps = config.n_obs_steps
 

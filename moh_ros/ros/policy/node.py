@@ -233,7 +233,7 @@ class PolicyNode(MohNode):
             self._hold(self._failure)
 
     def _send(self, request: Request, observation: Observation, result: InferenceResult) -> None:
-        chunk, targets, threshold, model_seconds, ended = result
+        targets, ended = result.targets, result.ended
         newest = max(observation.stamps[name] for name in self._observer.cameras)
         stamp = Time(sec=newest // 10**9, nanosec=newest % 10**9)
         message = protocol.encode_chunk(self._deployment.space.reply(request, targets), stamp)
@@ -241,22 +241,20 @@ class PolicyNode(MohNode):
 
         self._latest = {
             "steps": len(targets),
-            "model_ms": 1e3 * model_seconds,
+            "model_ms": 1e3 * result.model_seconds,
             "latency_ms": 1e3 * (time.monotonic() - self._inference_start),
         }
         if ended:
             self._latest["ended"] = ended
             self.get_logger().warning(f"the chunk ended early: {ended}", throttle_duration_sec=1.0)
         stamps = {f"{name}_stamp_ns": stamp for name, stamp in observation.stamps.items()}
-        self._telemetry.publish(
-            message.header, chunk.disagreement, threshold, chunk.gate_weights, self._latest | stamps
-        )
+        self._telemetry.publish(message.header, result, self._latest | stamps)
         self._geometry.markers.publish_path(result, observation.joints)
 
 
 def _complete(given: PolicySettings, deployment: Deployment) -> PolicySettings:
     """The settings in force: the model's own where none are given. Refuses those that it cannot meet."""
-    consensus = deployment.consensus.model_copy(update=given.consensus.model_dump(exclude_unset=True))
+    consensus = deployment.consensus(given.consensus)
     min_horizons = consensus.min_horizons or default_min_horizons(deployment.horizons)
     settings = given.model_copy(update={"consensus": consensus.model_copy(update={"min_horizons": min_horizons})})
     settings.check(deployment)

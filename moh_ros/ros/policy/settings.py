@@ -18,5 +18,5 @@ class PolicySettings(Record):
     def check(self, deployment: Deployment) -> None:
         """Refuses settings that the model cannot meet."""
         check_names(self.backend, self.precision)
-        self.consensus.check(deployment.horizons)
+        deployment.consensus(self.consensus)
         deployment.check_task(self.task)

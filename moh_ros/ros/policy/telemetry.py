@@ -9,32 +9,29 @@ from rclpy.node import Node
 from std_msgs.msg import Float64, Float64MultiArray, Header, MultiArrayDimension
 
 from moh_ros import protocol
+from moh_ros.policy.runner import InferenceResult
 from moh_ros.ros.node import key_values
 
 
 class TelemetryPublisher:
     def __init__(self, node: Node) -> None:
         self._disagreement = node.create_publisher(Float64MultiArray, protocol.DISAGREEMENT, 10)
+        self._scores = node.create_publisher(Float64MultiArray, protocol.SCORES, 10)
         self._threshold = node.create_publisher(Float64, protocol.THRESHOLD, 10)
         self._gate_weights = node.create_publisher(Float64MultiArray, protocol.GATE_WEIGHTS, 10)
         self._inference = node.create_publisher(DiagnosticArray, protocol.INFERENCE, 10)
 
-    def publish(
-        self,
-        header: Header,
-        disagreement: np.ndarray,
-        threshold: float,
-        gate_weights: np.ndarray,
-        values: Mapping[str, object],
-    ) -> None:
-        """Takes the chunk's header, disagreement (H,), gate weights (H, horizons), and more values for `moh/inference`.
+    def publish(self, header: Header, result: InferenceResult, values: Mapping[str, object]) -> None:
+        """Takes the chunk's header, and more values for `moh/inference`.
 
         Float64 has no room for the chunk's token, so `moh/inference` repeats the threshold, at full precision.
         """
-        self._disagreement.publish(_multi_array(disagreement, f"step {header.frame_id}"))
-        self._threshold.publish(Float64(data=threshold))
-        self._gate_weights.publish(_multi_array(gate_weights, f"step {header.frame_id}", "horizon"))
-        status = DiagnosticStatus(name="inference", values=key_values({**values, "threshold": str(threshold)}))
+        step = f"step {header.frame_id}"
+        self._disagreement.publish(_multi_array(result.chunk.disagreement, step))
+        self._scores.publish(_multi_array(result.scores, step))
+        self._threshold.publish(Float64(data=result.threshold))
+        self._gate_weights.publish(_multi_array(result.chunk.gate_weights, step, "horizon"))
+        status = DiagnosticStatus(name="inference", values=key_values({**values, "threshold": str(result.threshold)}))
         self._inference.publish(DiagnosticArray(header=header, status=[status]))
 
 

@@ -53,6 +53,7 @@ def recorded_topics(robot: Robot) -> dict[str, type]:
         protocol.GUARD: DiagnosticStatus,
         protocol.EMERGENCY_STOP: Bool,
         protocol.DISAGREEMENT: Float64MultiArray,
+        protocol.SCORES: Float64MultiArray,
         protocol.THRESHOLD: Float64,
         protocol.GATE_WEIGHTS: Float64MultiArray,
         protocol.INFERENCE: DiagnosticArray,

@@ -4,15 +4,13 @@ import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from moh_ros.control.messages import State, Status
 from moh_ros.errors import MohError
 from moh_ros.protocol import HAND_BACK, NOT_JUDGED
 from moh_ros.ros.settings import SimSettings
 from moh_ros.sim.expert import scatter_start
 from moh_ros.sim.success import TASKS, simulated_task
-from moh_ros.sim.video import write_video
+from moh_ros.sim.video import Frame, write_video
 from moh_ros.sim.world import World
 from moh_ros.tasks import task_key
 
@@ -28,7 +26,7 @@ class Scene:
         self._world, self._settings = world, settings
         self.task, self.status = settings.task, Status(State.STOPPED)
         self._layout, self._is_used = -1, True
-        self._snapshots: list[np.ndarray] = []
+        self._frames: list[Frame] = []
         self._video: Future[None] | None = None
 
     def set_status(self, status: Status) -> None:
@@ -64,13 +62,13 @@ class Scene:
     def shoot(self) -> None:
         """Call it `FPS` times a second. It raises what has gone wrong with the drawing."""
         if self._video is None and self.status.state.in_rollout:
-            self._snapshots.append(self._world.snapshot())
+            self._frames.append(Frame(self._world.snapshot()))
         elif self._video and self._video.done():
             self._video.result()
 
     def end_film(self) -> str:
         """Draws the rollouts up to the first call, on a thread. It is refused until the file is written."""
-        if self._video is None and self._snapshots:
+        if self._video is None and self._frames:
             self._video = ThreadPoolExecutor(1).submit(self._draw, Path(self._settings.video).expanduser().absolute())
         if self._video and (not self._video.done() or self._video.exception()):
             raise MohError("drawing the video")
@@ -78,5 +76,5 @@ class Scene:
 
     def _draw(self, path: Path) -> None:
         _log.info("drawing the video")
-        write_video(self._snapshots, path, FPS)
+        write_video(self._frames, path, FPS)
         _log.info("video: %s", path)
