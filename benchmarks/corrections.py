@@ -4,8 +4,8 @@
 
 The weak policy runs in a real launch, in real time. The scripted expert watches the true scene as a person would. When
 the rollout goes wrong it takes over with a leader that is somewhere else, and hands back once the bread is lifted. All
-three models are trained from scratch for the same steps, and scored on the same layouts. What is in DIR is kept, so a
-killed run goes on.
+three models are trained from scratch for the same steps, and scored on the same layouts. Of both kinds of new data, only
+the successes are used. What is in DIR is kept, so a killed run goes on.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from math import atan2, inf, sin
 from pathlib import Path
@@ -30,7 +31,7 @@ from moh_ros.control.messages import State, Status
 from moh_ros.control.robot import load_robot
 from moh_ros.data.bag_source import BagSource
 from moh_ros.intervals import paired_interval, wilson
-from moh_ros.report.bag_summary import summarize_bag
+from moh_ros.report.bag_summary import ASSISTED, summarize_bag
 from moh_ros.ros.main import use_transport_profile
 from moh_ros.ros.node import LATCHED, LATEST
 from moh_ros.ros.spin import Remote, keep_private
@@ -42,6 +43,7 @@ MOH = (sys.executable, "-m", "moh_ros")
 TASK, ROBOT = "bread_in_bowl", load_robot("sim")
 ELSEWHERE = HOME + np.array([0.5, 0.3, 0.2, -0.3, 0.2, 0.4, -0.6, 0])  # Where the leader rests.
 LEADER_PERIOD = 0.02
+ATTEMPTS = 2  # Takeovers in a rollout. Bread that has fallen against the bowl is beyond the expert.
 PATIENCE = 4.0  # Seconds that the policy gets for the grasp, and again for the bowl.
 
 
@@ -95,7 +97,7 @@ class Supervisor(Remote):
         subscribe(DiagnosticStatus, protocol.STATUS, self._on_status, LATCHED)
 
     def watch(self, launch: subprocess.Popen[bytes]) -> None:
-        since, held = time.monotonic(), False
+        since, held, attempts = time.monotonic(), False, Counter[str]()
         while launch.poll() is None:
             self._lead(ELSEWHERE)
             if self._status.state is not State.RUNNING or self._snapshot is None:
@@ -104,7 +106,8 @@ class Supervisor(Remote):
             if holds_bread(world := self._look()) and not held:
                 since = time.monotonic()
             held = holds_bread(world)
-            if goes_wrong(world) or time.monotonic() - since > PATIENCE:
+            if attempts[self._status.rollout] < ATTEMPTS and (goes_wrong(world) or time.monotonic() - since > PATIENCE):
+                attempts[self._status.rollout] += 1
                 self._correct()
 
     def _correct(self) -> None:
@@ -197,7 +200,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--demonstrations", type=int, default=12, help="of the weak policy")
-    parser.add_argument("--rollouts", type=int, default=30)
+    parser.add_argument("--rollouts", type=int, default=24)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the training that is scored")
     parser.add_argument("--episodes", type=int, default=150, help="of each evaluation; 0 only records")
@@ -210,7 +213,7 @@ def main() -> None:
     if not options.episodes:
         return
 
-    corrected = [bag for bag in sorted((folder / "rollouts").iterdir()) if summarize_bag(bag).takeovers]
+    corrected = [bag for bag in sorted((folder / "rollouts").iterdir()) if summarize_bag(bag).result == ASSISTED]
     seconds = sum(map(seconds_of, corrected))
     fresh = demonstrations(folder / "fresh", round(seconds / 3), seed=2)  # Each takes over 3 s.
     totals = np.cumsum(list(map(seconds_of, fresh)))
