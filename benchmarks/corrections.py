@@ -4,8 +4,8 @@
 
 The weak policy runs in a real launch, in real time. The scripted expert watches the true scene as a person would. When
 the rollout goes wrong it takes over with a leader that is somewhere else, and hands back once the bread is lifted. All
-three models are trained from scratch for the same steps, and scored on the same layouts. Of both kinds of new data, only
-the successes are used. What is in DIR is kept, so a killed run goes on.
+three models are trained from scratch for the same steps, and scored on the same layouts. Of both kinds of new data,
+only the successes are used. What is in DIR is kept, so a killed run goes on.
 """
 
 import argparse
