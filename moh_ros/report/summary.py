@@ -98,11 +98,9 @@ def figures(run: RecordedRun) -> Iterator[KeyFigure]:
 def _describe_consensus(run: RecordedRun) -> str:
     if (last := run.events.info.consensus) is None:
         return ""
-    text = (
-        f"fixed_steps {last.fixed_steps}"
-        if last.fixed_steps
-        else f"{last.rule} rule, ratio {last.ratio:g}, min_steps {last.min_steps}"
-    )
+    rule = "" if last.rule == "paper" else f"{last.rule} rule, "
+    text = f"{rule}ratio {last.ratio:g}, min_steps {last.min_steps}"
+    text = f"fixed_steps {last.fixed_steps}" if last.fixed_steps else text
     return text + " at the end" * any(change.name.startswith("consensus.") for change in run.events.changes)
 
 

@@ -44,7 +44,7 @@ def test_a_wrong_request_gets_its_cause_and_the_next_one_an_answer(serve, bundle
         ({"prompt": 7}, "must be a text"),
         ({"prompt": b"\xff"}, "not UTF-8"),
         ({"consensus": {"ratio": -1}}, "ratio: .* greater than 0"),
-        ({"consensus": {"rate": 1}}, "valid: ratio"),
+        ({"consensus": {"rate": 1}}, "valid: rule, ratio"),
         ({"consensus": {"fixed_steps": 31}}, "has 30 steps"),
         ({"whole_chunk": "no"}, "true or false"),
         ({"noise": np.zeros(3)}, r"shape \(30, 16\)"),

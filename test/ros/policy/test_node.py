@@ -97,6 +97,7 @@ def test_parameters_take_effect_from_the_next_chunk_or_are_refused(ros, asker, m
         assert not result.successful and reason in result.reason
     ros.until(lambda: json.loads(info[-1].data)["consensus"]["fixed_steps"])
     assert json.loads(info[-1].data)["consensus"] == {
+        "rule": "paper",
         "ratio": 1e-3,
         "min_steps": 7,
         "min_horizons": 6,
