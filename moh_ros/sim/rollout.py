@@ -8,7 +8,7 @@ from moh_ros.data import messages
 from moh_ros.data.joints import InputError
 from moh_ros.data.observation import Observer
 from moh_ros.errors import ChunkEndedError, MohError
-from moh_ros.geometry.description import load_description
+from moh_ros.geometry.description import Description, load_description
 from moh_ros.policy.consensus import Consensus
 from moh_ros.policy.deployment import Deployment
 from moh_ros.policy.runner import NonFiniteActionsError, PolicyRunner
@@ -39,7 +39,6 @@ class Rollout:
             raise MohError(f"the latency must be from 0 to under {limit:g} steps, past which a chunk is too old to run")
         self.deployment, self._robot, self._backend, self._consensus = deployment, deployment.robot, backend, consensus
         self._latency_ticks = round(latency_steps / deployment.rate_hz / TICK)
-        self._plan: Plan | None = None  # Of the latest chunk, while filming.
 
     def run(self, world: World, filming: bool = False) -> Outcome:
         """Attempt the task of a world that has just been reset, until it is done, the time is up, or a fault."""
@@ -49,8 +48,8 @@ class Rollout:
         follower.measure(world.positions)
         follower.start()
         answer: ActionChunk | None = None
-        due, self._description = 0, load_description(self._robot) if filming else None
-        shown = None
+        due, description = 0, load_description(self._robot) if filming else None
+        plan = shown = None
         for tick in range(round(TIME_LIMIT / TICK)):
             now = tick * TICK
             follower.measure(world.positions)
@@ -65,13 +64,14 @@ class Rollout:
                 request = None
             if request:
                 try:
-                    answer, due = self._infer(world, observer, request), tick + self._latency_ticks
+                    answer, plan = self._infer(world, observer, request, description)
+                    due = tick + self._latency_ticks
                     outcome.chunks.append((now, now + len(answer.values) / answer.rate_hz, len(answer.values)))
                 except (InputError, NonFiniteActionsError, ChunkEndedError) as error:
                     follower.hold(request.rollout, str(error), now)
             if answer is not None and tick >= due:
                 follower.submit(answer, now)
-                answer, shown = None, self._plan
+                answer, shown = None, plan
             if follower.faults:
                 outcome.fault = follower.reason
                 break
@@ -97,11 +97,15 @@ class Rollout:
         for camera in observer.cameras:
             observer.add_image(camera, messages.image(stamp, images[camera]), world.time)
 
-    def _infer(self, world: World, observer: Observer, request: Request) -> ActionChunk:
+    def _infer(
+        self, world: World, observer: Observer, request: Request, description: Description | None
+    ) -> tuple[ActionChunk, Plan | None]:
+        """The answer to `request` and, given a `description`, its plan for a video."""
         runner, seen = _load(self.deployment, self._backend), observer.observe(world.time, request.speed)
         noise = world.rng.standard_normal(runner.policy.noise_shape)  # So that the seed fixes the run.
         result = runner.infer(seen.images, seen.joints, instruction(world.task), self._consensus, noise, seen.earlier)
-        if self._description:
-            path = tool_path(self._description, self.deployment.space, result.chunk.actions, seen.joints)
-            self._plan = Plan(path[:, 0], len(result.targets))
-        return self.deployment.space.reply(request, result.targets)
+        space = self.deployment.space
+        answer = space.reply(request, result.targets)
+        if description is None:
+            return answer, None
+        return answer, Plan(tool_path(description, space, result.chunk.actions, seen.joints)[:, 0], len(result.targets))
